@@ -1,0 +1,22 @@
+"""Declarations of who is independent of whom. Nothing here knows PyMC."""
+
+from pymc_robust.designs.base import Design, Grouping, Units
+from pymc_robust.designs.clustered import Clustered
+from pymc_robust.designs.independent import Independent
+from pymc_robust.designs.rows import Block, Rows
+from pymc_robust.designs.serial import Serial
+from pymc_robust.designs.spatial import Spatial
+from pymc_robust.designs.survey import Survey
+
+__all__ = [
+    "Block",
+    "Clustered",
+    "Design",
+    "Grouping",
+    "Independent",
+    "Rows",
+    "Serial",
+    "Spatial",
+    "Survey",
+    "Units",
+]

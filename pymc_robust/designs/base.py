@@ -1,0 +1,112 @@
+"""What every design gives the methods: units, and a rule for adding up their scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pymc_robust.core.arrays import Floats, Ints
+from pymc_robust.designs.rows import Rows
+
+MIN_UNITS = 5
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One partition of a model's terms into units.
+
+    Attributes
+    ----------
+    index
+        Each term's unit, or -1 for a term of weight 0.
+    labels
+        Each unit's name.
+    copies
+        How many identical, independent copies each unit stands for (frequency weights).
+    combine
+        The covariance of a sum, from one row a unit. None means that units are independent.
+    sign
+        This partition's sign in an inclusion-exclusion sum.
+    inflation
+        A small-sample factor on the covariance, applied together with the jackknife.
+    """
+
+    index: Ints
+    labels: pd.Index
+    copies: Floats
+    combine: Callable[[Floats], Floats] | None = None
+    sign: int = 1
+    inflation: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def covariance(self, values: Floats) -> Floats:
+        """Estimate the covariance of the sum of `values`, given for one copy of each unit."""
+        return self.combine(values) if self.combine else self.independent_covariance(values)
+
+    def independent_covariance(self, values: Floats) -> Floats:
+        """Estimate that covariance as if the units were independent."""
+        return values.T @ (self.copies[:, None] * values)
+
+
+@dataclass(frozen=True)
+class Units:
+    """A design, resolved against one model's data.
+
+    Attributes
+    ----------
+    groupings
+        One partition, or several signed ones for clustering in several ways.
+    dof
+        The degrees of freedom of the variance estimate.
+    description
+        What was assumed, in words that follow "assuming".
+    single_terms
+        Whether each unit is one term. Each parameter then costs a degree of freedom.
+    """
+
+    groupings: tuple[Grouping, ...]
+    dof: float
+    description: str
+    single_terms: bool = False
+
+    def residual_dof(self, parameters: int) -> float:
+        """The degrees of freedom that are left once `parameters` have been fitted."""
+        return self.dof - max(parameters - 1, 0) if self.single_terms else self.dof
+
+
+class Design(ABC):
+    """A declaration of which observations are independent. Subclass it to add a design."""
+
+    @abstractmethod
+    def units(self, rows: Rows) -> Units:
+        """Resolve the design against a model's data terms."""
+
+
+def group(rows: Rows, codes: Ints, labels: pd.Index) -> Grouping:
+    """Make the units that `codes` names, leaving out terms and units of weight 0."""
+    used = np.bincount(codes[rows.used], minlength=len(labels)) > 0
+    index = np.where(rows.used, (np.cumsum(used) - 1)[codes], -1)
+    return Grouping(index, labels[used], np.ones(used.sum()))
+
+
+def intersect(rows: Rows, first: Grouping, second: Grouping) -> Grouping:
+    """Make one unit of each pair of units that share a term."""
+    pairs, codes = np.unique(first.index * len(second) + second.index, return_inverse=True)
+    left, right = np.divmod(np.maximum(pairs, 0), len(second))
+    labels = pd.MultiIndex.from_arrays(
+        [first.labels.to_flat_index()[left], second.labels.to_flat_index()[right]]
+    )
+    return group(rows, codes, labels)
+
+
+def per_unit(grouping: Grouping, values: Floats) -> tuple[Floats, Ints]:
+    """Take each unit's value from its terms, and list the units whose terms disagree."""
+    used = grouping.index >= 0
+    index, values = grouping.index[used], values[used]
+    taken = np.zeros(len(grouping))
+    taken[index] = values
+    return taken, np.unique(index[taken[index] != values])

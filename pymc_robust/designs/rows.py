@@ -1,0 +1,234 @@
+"""The layout of a model's data terms, and how a user's arrays line up with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_robust.core.arrays import Bools, Floats, Ints, listing, quoted
+
+
+@dataclass(frozen=True)
+class Block:
+    """The terms of one observed variable or Potential.
+
+    Attributes
+    ----------
+    name
+        The variable's name, as the user wrote it.
+    shape, dims
+        The axes of its terms, missing values included. An unnamed axis has the dim None.
+    present
+        The flat positions in `shape` that have a term.
+    event_shape, event_dims
+        The axes that one term of a multivariate variable spans.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dims: tuple[str | None, ...]
+    present: Ints
+    event_shape: tuple[int, ...] = ()
+    event_dims: tuple[str | None, ...] = ()
+
+    @property
+    def axes(self) -> list[int]:
+        """The axes that are longer than 1."""
+        return [axis for axis, length in enumerate(self.shape) if length > 1]
+
+    def along(self, axes: list[int]) -> Ints:
+        """Each term's flat position in an array that has only these axes."""
+        position = np.unravel_index(self.present, self.shape)
+        lengths = [self.shape[axis] for axis in axes]
+        return np.asarray(np.ravel_multi_index([position[axis] for axis in axes], lengths))
+
+    def cut_error(self, what: str) -> ValueError:
+        """The refusal of a design whose units would split this variable's terms."""
+        return ValueError(
+            f"{what} cuts across the terms of `{self.name}`: each term is the joint density of "
+            f"{self.event_shape} values, and cannot belong to two units. Give one label a term, "
+            f"shape {self.shape}, or write the variable as univariate terms."
+        )
+
+
+@dataclass(frozen=True)
+class Column:
+    """A user's array, flattened, with its shape and whatever names came with it."""
+
+    values: pd.Series
+    shape: tuple[int, ...]
+    dims: tuple[str | None, ...]
+    name: str
+
+
+@dataclass(frozen=True)
+class Rows:
+    """All the data terms of a model, in order, and the named arrays that can label them.
+
+    Attributes
+    ----------
+    blocks
+        One for each variable that counts as data.
+    weight, frequency
+        Each term's sampling weight and count.
+    coords
+        The model's coords.
+    data
+        Its named data, each with its dims.
+    """
+
+    blocks: tuple[Block, ...]
+    weight: Floats
+    frequency: Floats
+    coords: Mapping[str, Any] = field(default_factory=dict)
+    data: Mapping[str, tuple[Any, tuple[str | None, ...]]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    @cached_property
+    def used(self) -> Bools:
+        """Which terms count. One of weight 0 is a deleted row."""
+        return self.weight * self.frequency > 0
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Where each block's terms lie among all the terms."""
+        ends = np.cumsum([len(block.present) for block in self.blocks])
+        return [slice(e - len(b.present), e) for b, e in zip(self.blocks, ends, strict=True)]
+
+    def describe(self, terms: Ints) -> str:
+        """Name the variables and rows of some terms, for a message."""
+        parts = []
+        for block, where in zip(self.blocks, self.slices, strict=True):
+            own = terms[(terms >= where.start) & (terms < where.stop)] - where.start
+            if len(own):
+                rows = np.unique(np.unravel_index(block.present[own], block.shape)[0])
+                parts.append(f"`{block.name}` (rows {listing(rows)})")
+        return ", ".join(parts)
+
+    def column(self, values: Any, role: str) -> Column:
+        """Read an array, a Series, a `pm.Data`, or the name of a `pm.Data` or coord."""
+        dims: tuple[Any, ...] = ()
+        name = values if isinstance(values, str) else getattr(values, "name", None)
+        if isinstance(values, str) or hasattr(values, "owner"):
+            if name in self.data:
+                values, dims = self.data[name]
+            elif name in self.coords:
+                values, dims = pd.Index(self.coords[name], tupleize_cols=False), (name,)
+            else:
+                known = quoted([*self.data, *self.coords], 10) or "none"
+                raise ValueError(
+                    f"The model has no data or coord named `{name}` (it has: {known}). "
+                    f"Pass the {role} themselves, as an array or a Series."
+                )
+        elif isinstance(values, xr.DataArray):
+            values, dims = values.values, values.dims
+        elif isinstance(values, pd.MultiIndex):
+            values = values.to_flat_index()
+        elif isinstance(values, list | tuple):
+            values = np.array(values, dtype=object)
+        shape = np.shape(values)
+        if not shape:
+            raise TypeError(f"The {role} must have one value a row, but got {values!r}.")
+        flat = pd.Series(values if len(shape) == 1 else np.asanyarray(values).ravel())
+        flat = flat.reset_index(drop=True).infer_objects()
+        return Column(flat, shape, dims, f"`{name}`" if name else f"The array of {role}")
+
+    def columns(self, values: Any, role: str) -> list[Column]:
+        """One column for each block, from one array for all or from `{variable: array}`."""
+        names = [block.name for block in self.blocks]
+        if isinstance(values, Mapping):
+            if set(values) != set(names):
+                raise ValueError(
+                    f"The {role} are given for {quoted(values)}, but the data are {quoted(names)}. "
+                    "Give an entry for each of those, or pick the data with `likelihood=`."
+                )
+            return [self.column(values[name], role) for name in names]
+        column = self.column(values, role)
+        dims = {
+            block.dims[axis]
+            for block in self.blocks
+            for axis in _matching_axes(block, column) or ()
+        } - {None}
+        if len(dims) > len(column.shape):
+            raise ValueError(
+                f"One array of {role} fits {quoted(names)}, but their rows lie along different "
+                f"dims ({quoted(sorted(map(str, dims)))}). Pass `{{variable: {role}}}`."
+            )
+        return [column] * len(names)
+
+    def spread(self, values: Any, role: str = "labels") -> pd.Series:
+        """Give each term its value. Arrays are read by position, whatever their index."""
+        parts = []
+        columns = self.columns(values, role)
+        for block, where, column in zip(self.blocks, self.slices, columns, strict=True):
+            take = locate(block, column)
+            missing = column.values.isna() | column.values.isin([""])
+            absent = np.unique(take[missing.to_numpy()[take] & self.used[where]])
+            if len(absent):
+                rows = np.unique(np.unravel_index(absent, column.shape)[0])
+                raise ValueError(
+                    f"{column.name} has {len(absent)} missing {role} (rows {listing(rows)}). "
+                    "Drop those rows before fitting, or fill them in."
+                )
+            parts.append(column.values.iloc[take])
+        return pd.concat(parts, ignore_index=True).rename(columns[0].name)
+
+    def codes(self, values: Any, role: str = "labels") -> tuple[Ints, pd.Index]:
+        """Number the distinct labels in sorted order, and give each term its number."""
+        labels = self.spread(values, role)
+        codes, names = pd.factorize(labels, sort=True)
+        names = pd.Index(np.asarray(names), tupleize_cols=False)
+        if names.dtype == object and (twins := names.astype(str).duplicated(keep=False)).any():
+            raise ValueError(
+                f"{labels.name} has {role} that differ only in type: "
+                f"{listing(map(repr, names[twins]))}. Convert them to one type."
+            )
+        return codes, names
+
+
+def locate(block: Block, column: Column) -> Ints:
+    """Find each term's flat position in a user's array."""
+    if axes := _matching_axes(block, column):
+        return block.along(axes)
+    if column.shape == block.present.shape and len(block.axes) <= 1:
+        return np.arange(len(block.present))
+    if block.event_shape and column.shape == block.shape + block.event_shape:
+        codes = pd.factorize(column.values)[0].reshape(int(np.prod(block.shape)), -1)
+        if (codes == codes[:, :1]).all():
+            return block.present * codes.shape[1]
+        raise block.cut_error(column.name)
+    size = int(np.prod(block.shape + block.event_shape))
+    if block.event_shape and column.shape in (block.event_shape, (size,)):
+        raise block.cut_error(column.name)
+    raise ValueError(
+        f"{column.name} has shape {column.shape} (length {column.shape[0]}), but `{block.name}` "
+        f"has terms of shape {block.shape}. Give one value a row, in the order of the data. "
+        "Where variables differ in length, pass `{variable: values}`."
+    )
+
+
+def _matching_axes(block: Block, column: Column) -> list[int] | None:
+    """The axes of a block that a column runs along: by dim where it has them, else by length."""
+    named = [dim for dim in column.dims if dim is not None]
+    if named and len(named) == len(column.shape):
+        if set(named) <= set(block.dims):
+            axes = [block.dims.index(dim) for dim in named]
+            return axes if tuple(block.shape[a] for a in axes) == column.shape else None
+        if set(named) & set(block.event_dims):
+            return None
+    lengths = [length for length in column.shape if length > 1]
+    if lengths == [block.shape[axis] for axis in block.axes]:
+        return block.axes or [0]
+    axes = [axis for axis in block.axes if [block.shape[axis]] == lengths]
+    if len(axes) > 1:
+        raise ValueError(
+            f"{column.name} fits more than one axis of `{block.name}`, whose terms have shape "
+            f"{block.shape}. Give it that full shape, or pass a DataArray that names its dim."
+        )
+    return axes or None

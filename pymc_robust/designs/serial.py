@@ -1,0 +1,69 @@
+"""Dependence that fades with time."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_robust.core.kernels import bartlett, cosine_covariance
+from pymc_robust.designs.base import MIN_UNITS, Design, Grouping, Units
+from pymc_robust.designs.rows import Rows
+from pymc_robust.designs.times import as_numbers, as_steps
+
+
+class Serial(Design):
+    """Rows that are close in time may depend on one another.
+
+    Rows that share a time are one unit, so a panel's series may also depend on one another.
+
+    Parameters
+    ----------
+    time : array-like, str or dict
+        Each row's time, in any order: numbers, dates, periods or an ordered categorical.
+    lags : int, optional
+        Use Newey and West's Bartlett weights over this many steps. By default the equal-weighted
+        cosine estimator is used, which covers better and needs no choice.
+
+    Examples
+    --------
+    >>> monthly = pmr.Serial(pd.date_range("2001-01", periods=120, freq="MS"))
+    >>> newey_west = pmr.Serial("year", lags=3)
+    """
+
+    def __init__(self, time: Any, *, lags: int | None = None) -> None:
+        if lags is not None and (not isinstance(lags, Integral) or lags < 0):
+            raise ValueError(f"`lags` must be a whole number, 0 or more, but got {lags!r}.")
+        self.time, self.lags = time, lags
+
+    def __repr__(self) -> str:
+        return f"Serial(..., lags={self.lags})"
+
+    def units(self, rows: Rows) -> Units:
+        """Make each time a unit, in order."""
+        times = rows.spread(self.time, "times")[rows.used]
+        distinct, first, codes = np.unique(
+            as_numbers(times), return_index=True, return_inverse=True
+        )
+        count = len(distinct)
+        if count < MIN_UNITS:
+            raise ValueError(f"There are only {count} distinct times, and five are the least.")
+        index = np.full(len(rows), -1)
+        index[rows.used] = codes
+        grouping = Grouping(index, pd.Index(times.iloc[first].to_numpy()), np.ones(count))
+        description = f"dependence that fades over {count} times"
+        if self.lags is None:
+            cosines = max(int(0.4 * count ** (2 / 3)), 1)
+            combine = partial(cosine_covariance, cosines=cosines)
+            return Units((replace(grouping, combine=combine),), cosines, description)
+        steps = as_steps(distinct)
+        if self.lags >= steps[-1]:
+            raise ValueError(f"`lags` is {self.lags}, but the times span {steps[-1]:.0f} steps.")
+        kernel = bartlett(steps[:, None], self.lags + 1)
+        grouping = replace(
+            grouping, combine=kernel.covariance, inflation=1 / (1 - kernel.mean(grouping.copies))
+        )
+        dof = 1 / kernel.mean(grouping.copies, power=2)
+        return Units((grouping,), dof, f"{description}, within {self.lags} lags")

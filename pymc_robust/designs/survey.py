@@ -1,0 +1,121 @@
+"""Stratified samples of primary sampling units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_robust.core.arrays import Floats, Ints, quoted
+from pymc_robust.designs.base import (
+    MIN_UNITS,
+    Design,
+    Grouping,
+    Units,
+    group,
+    intersect,
+    per_unit,
+)
+from pymc_robust.designs.independent import Independent
+from pymc_robust.designs.rows import Rows
+
+
+class Survey(Design):
+    """Primary sampling units (PSUs) were drawn independently within strata.
+
+    Sampling weights belong in the model: see `weight`.
+
+    Parameters
+    ----------
+    psu : array-like, str or dict, optional
+        Each row's PSU. A label need only be unique within its stratum. By default each row is one.
+    strata : array-like, str or dict, optional
+        Each row's stratum. By default there is one.
+    population_psus : number, array-like, str or dict, optional
+        The number of PSUs in each row's stratum in the population, or `{stratum: number}`, for the
+        finite-population correction. By default the population is infinite.
+
+    Examples
+    --------
+    >>> design = pmr.Survey(psu="village", strata="region", population_psus={"N": 40, "S": 65})
+    """
+
+    def __init__(self, *, psu: Any = None, strata: Any = None, population_psus: Any = None) -> None:
+        self.psu, self.strata, self.population_psus = psu, strata, population_psus
+
+    def __repr__(self) -> str:
+        given = (name for name, value in vars(self).items() if value is not None)
+        return f"Survey({', '.join(f'{name}=...' for name in given)})"
+
+    def units(self, rows: Rows) -> Units:
+        """Make each PSU a unit, compared only with the others of its stratum."""
+        if self.strata is None:
+            strata = group(rows, np.zeros(len(rows), dtype=np.intp), pd.Index(["all"]))
+        else:
+            strata = group(rows, *rows.codes(self.strata, "strata"))
+        if self.psu is None:
+            psus = Independent().grouping(rows)
+        else:
+            psus = group(rows, *rows.codes(self.psu, "PSU labels"))
+            psus = psus if self.strata is None else intersect(rows, strata, psus)
+        stratum, split = per_unit(psus, strata.index.astype(float))
+        if len(split):
+            raise ValueError(f"Rows {quoted(psus.labels[split])} lie in two strata at once.")
+        stratum_of = stratum.astype(np.intp)
+        sampled = np.bincount(stratum_of, psus.copies)
+        unsampled = 1 - sampled / self._population(rows, strata, sampled)
+        if (lonely := (sampled == 1) & (unsampled > 0)).any():
+            raise ValueError(
+                f"Stratum {quoted(strata.labels[lonely])} has only one PSU, which gives no "
+                "variance. Merge it with a similar stratum."
+            )
+        if sampled.sum() < MIN_UNITS:
+            raise ValueError(f"There are only {sampled.sum():.0f} PSUs, and five are the least.")
+        factor = unsampled * sampled / np.maximum(sampled - 1, 1)
+        return Units(
+            (replace(psus, combine=Strata(stratum_of, psus.copies, factor)),),
+            sampled.sum() - len(strata),
+            f"{sampled.sum():.0f} PSUs sampled in {len(strata)} "
+            + ("stratum" if len(strata) == 1 else "strata"),
+            single_terms=len(psus) == rows.used.sum(),
+        )
+
+    def _population(self, rows: Rows, strata: Grouping, sampled: Floats) -> Floats:
+        given = self.population_psus
+        if given is None or isinstance(given, Real):
+            population = np.full(len(strata), np.inf if given is None else float(given))
+        elif isinstance(given, Mapping) and set(given) != {block.name for block in rows.blocks}:
+            if absent := [label for label in strata.labels if label not in given]:
+                raise ValueError(f"`population_psus` has no entry for stratum {quoted(absent)}.")
+            population = np.array([given[label] for label in strata.labels], dtype=float)
+        else:
+            by_term = rows.spread(given, "population sizes").to_numpy(float, na_value=np.nan)
+            population, uneven = per_unit(strata, by_term)
+            if len(uneven):
+                raise ValueError(
+                    f"`population_psus` varies within stratum {quoted(strata.labels[uneven])}."
+                )
+        if (short := ~(population >= sampled)).any():
+            raise ValueError(
+                f"`population_psus` is below the number sampled in stratum "
+                f"{quoted(strata.labels[short])}. Give counts of PSUs, not sampling fractions."
+            )
+        return population
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The variance between PSUs within strata, each stratum with its own factor."""
+
+    stratum: Ints
+    copies: Floats
+    factor: Floats
+
+    def __call__(self, values: Floats) -> Floats:
+        """Estimate the covariance of the sum of `values`."""
+        totals = np.column_stack([np.bincount(self.stratum, self.copies * v) for v in values.T])
+        means = totals / np.bincount(self.stratum, self.copies)[:, None]
+        deviations = values - means[self.stratum]
+        return deviations.T @ ((self.copies * self.factor[self.stratum])[:, None] * deviations)

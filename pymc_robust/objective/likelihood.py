@@ -1,0 +1,69 @@
+"""Which of a model's variables count as data, and which count as prior."""
+
+from collections.abc import Sequence
+
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.model import BaseModel
+from pytensor.graph import Variable, ancestors
+
+from pymc_robust.core.arrays import quoted
+from pymc_robust.distributions.scaled import unscale
+
+type Names = str | Sequence[str] | None
+
+
+def user_name(model: BaseModel, variable: Variable) -> str:
+    """A variable's name as the user wrote it: PyMC renames one that has missing values."""
+    name = str(variable.name)
+    stem = name.removesuffix("_observed")
+    return stem if f"{stem}_unobserved" in model.named_vars else name
+
+
+def pick_data(model: BaseModel, likelihood: Names) -> list[Variable]:
+    """The observed variables and Potentials that count as data, in the model's order."""
+    candidates = [*model.observed_RVs, *model.potentials]
+    if likelihood is not None:
+        names = as_names(likelihood, "likelihood")
+        known = {name: v for v in candidates for name in (user_name(model, v), v.name)}
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(
+                f"`likelihood` names {quoted(unknown)}, but the model's observed variables and "
+                f"Potentials are {quoted((user_name(model, v) for v in candidates), 10)}."
+            )
+        picked = {known[name] for name in names}
+        return [variable for variable in candidates if variable in picked]
+    if not candidates:
+        raise ValueError("The model has no observed variable and no Potential, so it has no data.")
+    unclear = [potential for potential in model.potentials if unscale(potential)[1] is None]
+    if unclear and (len(candidates) > 1 or not unclear[0].type.ndim):
+        everything = [user_name(model, variable) for variable in candidates]
+        rest = [user_name(model, variable) for variable in candidates if variable not in unclear]
+        raise ValueError(
+            f"The Potential {quoted(p.name for p in unclear)} could be a prior or a likelihood. "
+            f"Name the data: `likelihood={everything}` if it is a likelihood"
+            + (f", or `likelihood={rest}` if it is a prior" if rest else "")
+            + ". A likelihood needs one term a row, so leave out any `.sum()`."
+        )
+    return candidates
+
+
+def as_names(names: str | Sequence[str], argument: str) -> list[str]:
+    """Read an argument that takes one name or several."""
+    given = [names] if isinstance(names, str) or hasattr(names, "owner") else list(names)
+    if not given:
+        raise ValueError(f"`{argument}` is empty. Name at least one variable, or leave it out.")
+    return [getattr(name, "name", name) for name in given]
+
+
+def find_imputed(model: BaseModel) -> list[Variable]:
+    """The imputed observations that no other term uses. They integrate out of the posterior."""
+    factors = [*model.basic_RVs, *model.potentials]
+    parents = set(ancestors([v for f in factors if f.owner for v in f.owner.inputs]))
+    return [
+        rv
+        for rv in model.free_RVs
+        if rv.name.endswith("_unobserved")
+        and rv.name.removesuffix("_unobserved") + "_observed" in model.named_vars
+        and rv not in parents
+        and not (isinstance(rv.owner.op, PartialObservedRV) and rv.owner.op.ndim_supp)
+    ]

@@ -1,0 +1,247 @@
+"""A model as numbers: log prior(θ) + Σ wᵢ · termᵢ(θ), and its derivatives."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from math import prod
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from pytensor.graph import Variable
+
+from pymc_robust.core.arrays import Floats, quoted
+from pymc_robust.objective.graph import Graph
+from pymc_robust.objective.layout import read_parameters, read_rows
+from pymc_robust.objective.likelihood import Names, pick_data
+from pymc_robust.objective.program import Program, State
+from pymc_robust.objective.source import read_source
+
+_GRAPHS: WeakKeyDictionary[Any, dict[tuple[Any, ...], Graph]] = WeakKeyDictionary()
+
+
+class Objective:
+    """A model on its present data, read as a prior and a vector of data terms.
+
+    θ is the flat vector of unconstrained parameters. A term is as the model has it, so it
+    includes the model's η and row weights. The graph work is done once for each model. Making
+    an objective is cheap, so make a new one after `pm.set_data`.
+
+    Parameters
+    ----------
+    model
+        A PyMC or Bambi model. By default, that of the `with` block.
+    likelihood
+        The variables that count as data. By default, the observed ones.
+
+    Attributes
+    ----------
+    parameters : list of Parameter
+        The layout of θ.
+    rows : Rows
+        The layout of the terms, which a design reads.
+    start : ndarray
+        PyMC's initial point, as θ.
+    observed : dict
+        The observed values, by PyMC's names.
+    """
+
+    def __init__(self, model: Any = None, likelihood: Names = None) -> None:
+        self.source = read_source(model)
+        self.model = model = self.source.model
+        data = pick_data(model, self.source.likelihood if likelihood is None else likelihood)
+        # A variable added since the last call changes the key.
+        key = (*data, None, *model.basic_RVs, *model.potentials, *self.source.offsets)
+        graphs = _GRAPHS.setdefault(model, {})
+        if key not in graphs:
+            graphs[key] = Graph(model, data, self.source.offsets)
+        self.graph = graph = graphs[key]
+        self._started: dict[Program, State] = {}
+        self._bound: dict[Program, State] = {}
+
+        observed = graph.observations.finish(graph.observations.start())
+        self.observed = {rv.name: v for rv, v in zip(graph.observed, observed, strict=True)}
+        values = graph.initial_point.finish(graph.initial_point.start())
+        self.start = _flatten(values)
+        natural = graph.expressions(graph.free)
+        state = natural.advance(self._bind(natural), 2, values)
+        entries = natural.finish(state, [None] * len(graph.imputed))
+        self.parameters = read_parameters(model, graph, values, entries)
+        self._dtypes = [value.type.dtype for value in graph.values]
+        try:
+            shapes = [np.shape(t) for t in graph.terms.finish(self._bind(graph.terms), values)]
+        except (ValueError, IndexError, AssertionError) as error:
+            raise ValueError(
+                f"The model cannot be evaluated on its present data: {error}. If `pm.set_data` "
+                "changed them for prediction, set them back to the data that were fitted."
+            ) from error
+        self._term_shapes, self._prior_shapes = shapes[: len(data)], shapes[len(data) :]
+        self.rows, self._etas = read_rows(model, graph, self._term_shapes, self.source.columns)
+        self.prior_size = sum(map(prod, self._prior_shapes))
+
+    @property
+    def size(self) -> int:
+        """The length of θ."""
+        return len(self.start)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """A label for each entry of θ, such as `b[1]` or `sigma_log__`."""
+        coords = self.rows.coords
+        return [label for p in self.parameters for label in p.labels(coords, unconstrained=True)]
+
+    @property
+    def eta(self) -> float:
+        """The learning rate that the model's data terms share."""
+        if len(set(self._etas)) > 1:
+            raise ValueError(
+                f"{quoted(block.name for block in self.rows.blocks)} have different learning "
+                f"rates ({', '.join(f'{eta:g}' for eta in self._etas)}), and this needs one."
+            )
+        return float(self._etas[0])
+
+    @cached_property
+    def factors(self) -> Floats:
+        """What the model multiplies each term by: η, its sampling weight and its frequency."""
+        etas = np.repeat(self._etas, [len(block.present) for block in self.rows.blocks])
+        return etas * self.rows.weight * self.rows.frequency
+
+    def terms(self, theta: Floats) -> tuple[Floats, float]:
+        """The data terms, and the log prior with its Jacobian."""
+        program, count = self.graph.terms, len(self._term_shapes)
+        parts = program.finish(self._bind(program), self._split(theta))
+        return _flatten(parts[:count]), float(sum(part.sum() for part in parts[count:]))
+
+    def logp(self, theta: Floats) -> float:
+        """The log posterior density of θ, up to its constant."""
+        terms, prior = self.terms(theta)
+        return float(terms.sum() + prior)
+
+    def gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        """The data terms, without `weights`, and the gradient of their weighted sum."""
+        return self._gradient(self.graph.data_gradient, self._term_shapes, theta, weights)
+
+    def prior_gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        """The prior's terms, one for each entry of each factor, and their sum's gradient."""
+        return self._gradient(self.graph.prior_gradient, self._prior_shapes, theta, weights)
+
+    def scores(self, theta: Floats, directions: Floats | None = None) -> Floats:
+        """Each data term's derivative (rows) along each direction (columns).
+
+        `directions` has one direction in θ a column. By default they are θ's own axes.
+        """
+        return self._scores(self.graph.data_scores, len(self.rows), theta, directions)
+
+    def prior_scores(self, theta: Floats, directions: Floats | None = None) -> Floats:
+        """As `scores`, for the prior's terms."""
+        return self._scores(self.graph.prior_scores, self.prior_size, theta, directions)
+
+    def with_observed(self, observed: Mapping[str, Any]) -> Self:
+        """The same objective on other observed values of the same shapes."""
+        other = copy(self)
+        other.observed, other._bound = {**self.observed, **observed}, {}
+        return other
+
+    def unconstrain(self, draws: Mapping[str, np.ndarray]) -> Floats:
+        """θ for each draw, from each parameter's draws along a first axis."""
+        arrays = [draws[parameter.name] for parameter in self.parameters]
+        theta = np.empty((len(arrays[0]), self.size))
+        program = self.graph.unconstrain
+        state = self._bind(program)
+        for i in range(len(theta)):
+            theta[i] = _flatten(program.finish(state, [array[i, ...] for array in arrays]))
+        return theta
+
+    def constrain(
+        self,
+        theta: Floats,
+        names: Sequence[str] | None = None,
+        imputed: Mapping[str, np.ndarray] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The parameters, or any named variables, on the user's scale for each row of `theta`.
+
+        Variables that use imputed observations need those, by name, in `imputed`.
+        """
+        variables = self.graph.free if names is None else [self.model[name] for name in names]
+        program = self.graph.expressions(variables)
+        fills = [(imputed or {}).get(rv.name) for rv in self.graph.imputed]
+        results: dict[str, np.ndarray] = {}
+        for i, point in enumerate(theta):
+            given = [None if fill is None else fill[i] for fill in fills]
+            values = program.finish(self._at(program, point), given)
+            for variable, value in zip(variables, values, strict=True):
+                if not i:
+                    shape = (len(theta), *np.shape(value))
+                    results[variable.name] = np.empty(shape, variable.type.dtype)
+                results[variable.name][i] = value
+        return results
+
+    def simulate(
+        self, theta: Floats, rng: np.random.Generator, variables: Sequence[Variable] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Draw new values given θ; by default, of the observed variables that count as data.
+
+        Raises NotImplementedError if one of them has no way to draw.
+        """
+        if variables is None:
+            variables = self._observed_data()
+        program, generators = self.graph.simulator(variables)
+        values = program.finish(self._at(program, theta), rng.spawn(generators))
+        return {variable.name: value for variable, value in zip(variables, values, strict=True)}
+
+    def simulates_quickly(self) -> bool:
+        """Whether new data can be drawn, and with no compiler."""
+        try:
+            if self.graph.simulator(self._observed_data())[0].needs_compiler:
+                return False
+            self.simulate(self.start, np.random.default_rng(0))
+        except (NotImplementedError, ValueError):
+            return False
+        return True
+
+    def _observed_data(self) -> list[Variable]:
+        if potentials := [v.name for v in self.graph.data if v not in self.graph.observed]:
+            raise NotImplementedError(f"The Potential {quoted(potentials)} cannot be simulated.")
+        return self.graph.data
+
+    def _bind(self, program: Program) -> State:
+        if program not in self._bound:
+            if program not in self._started:
+                self._started[program] = program.start()
+            observed = list(self.observed.values())
+            self._bound[program] = program.advance(self._started[program], 1, observed)
+        return self._bound[program]
+
+    def _at(self, program: Program, theta: Floats) -> State:
+        return program.advance(self._bind(program), 2, self._split(theta))
+
+    def _split(self, theta: Floats) -> list[np.ndarray]:
+        return [
+            np.asarray(theta[parameter.where], dtype).reshape(parameter.value_shape)
+            for parameter, dtype in zip(self.parameters, self._dtypes, strict=True)
+        ]
+
+    def _gradient(
+        self, program: Program, shapes: list[tuple[int, ...]], theta: Floats, weights: Floats | None
+    ) -> tuple[Floats, Floats]:
+        parts, start = [], 0
+        for shape in shapes:
+            stop = start + prod(shape)
+            parts.append(np.ones(shape) if weights is None else weights[start:stop].reshape(shape))
+            start = stop
+        outputs = program.finish(self._at(program, theta), parts)
+        return _flatten(outputs[: len(shapes)]), _flatten(outputs[len(shapes) :])
+
+    def _scores(
+        self, program: Program, count: int, theta: Floats, directions: Floats | None
+    ) -> Floats:
+        columns = np.eye(self.size) if directions is None else directions.T
+        state = self._at(program, theta)
+        scores = np.empty((len(columns), count))
+        for row, direction in zip(scores, columns, strict=True):
+            np.concatenate(program.finish(state, self._split(direction)), axis=None, out=row)
+        return scores.T
+
+
+def _flatten(arrays: Sequence[Any]) -> Floats:
+    return np.concatenate(arrays, axis=None, dtype=float)
