@@ -1,0 +1,27 @@
+"""Honest posterior intervals for misspecified PyMC models."""
+
+from pymc_robust.designs import Clustered, Design, Independent, Serial, Spatial, Survey
+from pymc_robust.distributions import Fractional
+from pymc_robust.plots import plot_adjustment, plot_influence
+from pymc_robust.stats import Diagnosis, adjust, diagnose, sandwich
+from pymc_robust.transforms import temper, weight
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Clustered",
+    "Design",
+    "Diagnosis",
+    "Fractional",
+    "Independent",
+    "Serial",
+    "Spatial",
+    "Survey",
+    "adjust",
+    "diagnose",
+    "plot_adjustment",
+    "plot_influence",
+    "sandwich",
+    "temper",
+    "weight",
+]

@@ -15,10 +15,9 @@ def family(build):
     def make(n=60):
         rng = np.random.default_rng(len(build.__name__))
         x = rng.normal(size=n)
-        with pm.Model(coords={"row": range(n), "three": list("abc")}) as model:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
-                build(rng, x, 0.3 + 0.5 * x + rng.normal(size=n))
+        coords = {"row": range(n), "three": list("abc")}
+        with pm.Model(coords=coords) as model, warnings.catch_warnings(action="ignore"):
+            build(rng, x, 0.3 + 0.5 * x + rng.normal(size=n))
         return model
 
     FAMILIES[build.__name__] = make

@@ -61,8 +61,8 @@ class Independent(Design):
         copies, uneven = per_unit(grouping, rows.frequency)
         if len(uneven):
             raise ValueError(
-                f"The terms of one unit have different frequencies ({quoted(grouping.labels[uneven])}"
-                "). A frequency repeats a whole unit, so give its terms the same one."
+                f"The terms of unit {quoted(grouping.labels[uneven])} have different frequencies. "
+                "A frequency repeats a whole unit, so give its terms the same one."
             )
         return replace(grouping, copies=copies)
 
@@ -81,10 +81,12 @@ class Independent(Design):
     def _axes(self, block: Block) -> list[int]:
         own = isinstance(self.dim, Mapping)
         axes = []
-        for dim in _as_list(self.dim.get(block.name) if isinstance(self.dim, Mapping) else self.dim):
+        for dim in _as_list(
+            self.dim.get(block.name) if isinstance(self.dim, Mapping) else self.dim
+        ):
             names = block.dims + block.event_dims
             if dim in names:
-                axis = names.index(dim)  # type: ignore[arg-type]
+                axis = names.index(dim)
             elif not isinstance(dim, str) and -len(names) <= dim < len(names):
                 axis = dim % len(names)
             elif own or not isinstance(dim, str):

@@ -84,8 +84,8 @@ class Rows:
     blocks: tuple[Block, ...]
     weight: Floats
     frequency: Floats
-    coords: Mapping[str, Any] = field(default_factory=dict)
-    data: Mapping[str, tuple[Any, tuple[str | None, ...]]] = field(default_factory=dict)
+    coords: Mapping[Any, Any] = field(default_factory=dict)
+    data: Mapping[Any, tuple[Any, tuple[str | None, ...]]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -94,6 +94,11 @@ class Rows:
     def used(self) -> Bools:
         """Which terms count. One of weight 0 is a deleted row."""
         return self.weight * self.frequency > 0
+
+    @property
+    def count(self) -> float:
+        """How many observations the terms stand for."""
+        return float(self.frequency[self.used].sum())
 
     @cached_property
     def slices(self) -> list[slice]:

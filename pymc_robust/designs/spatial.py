@@ -44,7 +44,9 @@ class Spatial(Design):
             raise ValueError(f'`metric` must be "euclidean" or "haversine", but got {metric!r}.')
         if not isinstance(radius, Real) or not 0 < radius < np.inf:
             raise ValueError(f"`radius` must be a positive number, but got {radius!r}.")
-        self.coordinates, self.radius, self.metric = coordinates, float(radius), metric
+        self.coordinates: Any = coordinates
+        self.radius: float = float(radius)
+        self.metric: str = metric
 
     def __repr__(self) -> str:
         return f"Spatial(..., radius={self.radius:g}, metric={self.metric!r})"

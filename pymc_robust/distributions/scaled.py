@@ -15,10 +15,10 @@ from pymc.distributions.distribution import (
 from pymc.distributions.shape_utils import _change_dist_size, change_dist_size
 from pymc.logprob.abstract import _logcdf, _logprob
 from pymc.pytensorf import rvs_in_graph
+from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Variable, graph_inputs, rewrite_graph
 from pytensor.graph.basic import Constant
-from pytensor.compile import SharedVariable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.xtensor import as_xtensor
@@ -53,6 +53,9 @@ class Factors(NamedTuple):
         )
 
 
+_NOTHING = np.array(False)
+
+
 class ScaledRV(SymbolicRandomVariable):
     """Draws as its base distribution does, with a log density that is multiplied by `Factors`.
 
@@ -63,7 +66,9 @@ class ScaledRV(SymbolicRandomVariable):
     _print_name = ("Fractional", "\\operatorname{Fractional}")
 
     @classmethod
-    def rv_op(cls, dist: TensorVariable, factors: Factors, imputed: Any = False) -> TensorVariable:
+    def rv_op(
+        cls, dist: TensorVariable, factors: Factors, imputed: Any = _NOTHING
+    ) -> TensorVariable:
         """Wrap a distribution."""
         inputs = [dist, *factors.tensors(), pt.as_tensor(imputed)]
         inner = [variable.type() for variable in inputs]

@@ -12,7 +12,7 @@ from pymc.model import BaseModel
 from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.gradient import grad, pushforward_through_pullback
-from pytensor.graph import FunctionGraph, Variable, graph_replace, rewrite_graph
+from pytensor.graph import FunctionGraph, Variable, ancestors, graph_replace, rewrite_graph
 from pytensor.graph.rewriting.basic import out2in
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorVariable
@@ -60,11 +60,17 @@ class Graph:
         self.prior_factors = [
             v for v in (*self.free, *self.observed, *model.potentials) if v not in data
         ]
+        self._sources = [*model.basic_RVs, *model.potentials]
         factors = self._log_densities([*data, *self.prior_factors])
         self.term_dims = [getattr(term.type, "dims", None) for term in factors[: len(data)]]
         factors = _prepare(self._lower(factors))
         self._terms, self._priors = factors[: len(data)], factors[len(data) :]
         self._programs: dict[tuple[Any, ...], Program] = {}
+
+    @cached_property
+    def inputs(self) -> set[Variable]:
+        """Everything that the log density reads, the model's `pm.Data` included."""
+        return set(ancestors(self._sources))
 
     @cached_property
     def observations(self) -> Program:
@@ -80,7 +86,9 @@ class Graph:
             initval_strategies=self._initial,
             return_transformed=True,
         )
-        return Program([], _tensors(point))
+        # A support point may ask for the shape of a draw, and inferring it spares the draw.
+        rewrites = ("ShapeOpt", "canonicalize", "local_second_to_alloc")
+        return Program([], rewrite_graph(_tensors(point), include=rewrites))
 
     @cached_property
     def terms(self) -> Program:
@@ -132,7 +140,9 @@ class Graph:
             shifted = [v in self.free and v.name in self._offsets for v in variables]
             outputs = [
                 self._plain[variable] if own else value
-                for variable, value, own in zip(variables, self._lower(values), shifted, strict=True)
+                for variable, value, own in zip(
+                    variables, self._lower(values), shifted, strict=True
+                )
             ]
             imputed = [self._plain[rv] for rv in self.imputed]
             self._programs[key] = Program([*self._stages, imputed], outputs)

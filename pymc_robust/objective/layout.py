@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.model import BaseModel
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 
 from pymc_robust.core.arrays import Floats
 from pymc_robust.designs import Block, Rows
@@ -40,21 +40,27 @@ class Parameter:
     where: slice
 
     @property
+    def size(self) -> int:
+        """How many entries of θ it has."""
+        return self.where.stop - self.where.start
+
+    @property
     def constrained(self) -> bool:
         """Whether a transform stands between θ and the user's scale."""
         return self.name != self.value_name
 
-    def labels(self, coords: Mapping[str, Any], *, unconstrained: bool = False) -> list[str]:
-        """A label for each entry, as `az.summary` writes them."""
-        name = self.value_name if unconstrained else self.name
-        shape = self.value_shape if unconstrained else self.shape
-        if not shape:
-            return [name]
-        axes = [
-            coords[dim] if dim in coords and len(coords[dim]) == length else range(length)
-            for dim, length in zip((*self.dims, *[None] * len(shape)), shape, strict=False)
-        ]
-        return [f"{name}[{', '.join(map(str, entry))}]" for entry in product(*axes)]
+
+def entry_labels(
+    name: str, shape: tuple[int, ...], dims: Sequence[str | None], coords: Mapping[Any, Any]
+) -> list[str]:
+    """A label for each entry of a variable, as `az.summary` writes them."""
+    if not shape:
+        return [name]
+    axes = [
+        coords[dim] if dim in coords and len(coords[dim]) == length else range(length)
+        for dim, length in zip((*dims, *[None] * len(shape)), shape, strict=False)
+    ]
+    return [f"{name}[{', '.join(map(str, entry))}]" for entry in product(*axes)]
 
 
 def read_parameters(
@@ -171,7 +177,8 @@ def _missing(model: BaseModel, variable: Variable, name: str) -> np.ndarray:
     if isinstance(variable.owner.op, PartialObservedRV):
         return evaluate([variable.owner.inputs[1]])[0]
     # The outer operation writes the observed half at a mask, which may cover whole rows.
-    *_, seen = model[name].owner.inputs
+    join = next(v.owner for v in ancestors([model[name]]) if v.owner and variable in v.owner.inputs)
+    *_, seen = join.inputs
     observed = evaluate([model.rvs_to_values[variable]])[0]
     seen = evaluate([seen])[0]
     event = observed.shape[1:]

@@ -1,6 +1,7 @@
 """Which of a model's variables count as data, and which count as prior."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.model import BaseModel
@@ -47,7 +48,7 @@ def pick_data(model: BaseModel, likelihood: Names) -> list[Variable]:
     return candidates
 
 
-def as_names(names: str | Sequence[str], argument: str) -> list[str]:
+def as_names(names: Any, argument: str) -> list[str]:
     """Read an argument that takes one name or several."""
     given = [names] if isinstance(names, str) or hasattr(names, "owner") else list(names)
     if not given:

@@ -8,12 +8,12 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 
-from pymc_robust.core.arrays import Floats, quoted
+from pymc_robust.core.arrays import Floats, Ints, quoted
 from pymc_robust.objective.graph import Graph
-from pymc_robust.objective.layout import read_parameters, read_rows
-from pymc_robust.objective.likelihood import Names, pick_data
+from pymc_robust.objective.layout import entry_labels, read_parameters, read_rows
+from pymc_robust.objective.likelihood import Names, as_names, pick_data
 from pymc_robust.objective.program import Program, State
 from pymc_robust.objective.source import read_source
 
@@ -87,8 +87,11 @@ class Objective:
     @cached_property
     def labels(self) -> list[str]:
         """A label for each entry of θ, such as `b[1]` or `sigma_log__`."""
-        coords = self.rows.coords
-        return [label for p in self.parameters for label in p.labels(coords, unconstrained=True)]
+        return [
+            label
+            for p in self.parameters
+            for label in entry_labels(p.value_name, p.value_shape, p.dims, self.rows.coords)
+        ]
 
     @property
     def eta(self) -> float:
@@ -105,6 +108,21 @@ class Objective:
         """What the model multiplies each term by: η, its sampling weight and its frequency."""
         etas = np.repeat(self._etas, [len(block.present) for block in self.rows.blocks])
         return etas * self.rows.weight * self.rows.frequency
+
+    def entries(self, var_names: Names) -> Ints:
+        """The entries of θ behind some free variables or Deterministics."""
+        names = as_names(var_names, "var_names")
+        known = {v.name: v for v in (*self.graph.free, *self.model.deterministics)}
+        known |= {p.value_name: known[p.name] for p in self.parameters}
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(
+                f"`var_names` has {quoted(unknown)}, but the model's parameters are "
+                f"{quoted((p.name for p in self.parameters), 10)}."
+            )
+        used = {v.name for v in ancestors([known[n] for n in names], blockers=self.model.basic_RVs)}
+        if not (places := [p.where for p in self.parameters if p.name in used]):
+            raise ValueError(f"{quoted(names)} in `var_names` depends on no parameter.")
+        return np.r_[*places]
 
     def terms(self, theta: Floats) -> tuple[Floats, float]:
         """The data terms, and the log prior with its Jacobian."""

@@ -13,11 +13,11 @@ import numpy as np
 import pytensor
 import pytensor.scalar as ps
 from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import IfElse
 from pytensor.graph import Apply, FunctionGraph, Variable
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import MergeOptimizer
-from pytensor.ifelse import IfElse
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -63,7 +63,11 @@ class Program:
                     _implement(node),
                     [slot[v] for v in node.inputs],
                     slot[node.outputs[0]] if node.nout == 1 else [slot[v] for v in node.outputs],
-                    [slot[v] for v in node.inputs if last_use[v] is node and v not in graph.outputs],
+                    [
+                        slot[v]
+                        for v in node.inputs
+                        if last_use[v] is node and v not in graph.outputs
+                    ],
                 )
                 for node in stage
             ]
@@ -144,7 +148,9 @@ def _implement(node: Apply) -> Callable[..., Any]:
         return lambda x: np.asarray(np.logical_and.reduce(x, op.axis))
     elif isinstance(op, IfElse):
         count = node.nout
-        return lambda test, *x: (x[0 if test else 1] if count == 1 else x[:count] if test else x[count:])
+        return lambda test, *x: (
+            x[0 if test else 1] if count == 1 else x[:count] if test else x[count:]
+        )
 
     def perform(*inputs: Any) -> Any:
         cells: list[list[Any]] = [[None] for _ in node.outputs]
@@ -180,10 +186,10 @@ def _ufunc(node: Apply) -> Callable[..., Any] | None:
     dtype = np.dtype(node.outputs[0].type.dtype)
     if spec and spec[1] != len(node.inputs):
         return lambda *x: np.asarray(reduce(function, [np.asarray(x[0], dtype), *x[1:]]), dtype)
-    if dtype.kind == "f" and any(v.type.dtype != dtype for v in node.inputs) and spec:
-        if not isinstance(scalar, ps.Switch):
-            # NumPy would take the log of an int8 in half precision.
-            return lambda *x: np.asarray(function(*[np.asarray(v, dtype) for v in x]), dtype)
+    mixed = dtype.kind == "f" and any(v.type.dtype != dtype for v in node.inputs)
+    if spec and mixed and not isinstance(scalar, ps.Switch):
+        # NumPy would take the log of an int8 in half precision.
+        return lambda *x: np.asarray(function(*[np.asarray(v, dtype) for v in x]), dtype)
     return lambda *x: np.asarray(function(*x), dtype)
 
 
@@ -196,7 +202,10 @@ class _Compiled:
     @cached_property
     def function(self) -> Any:
         inputs = [v.type() for v in self.node.inputs]
-        used = [old if isinstance(old, Constant) else new for old, new in zip(self.node.inputs, inputs, strict=True)]
+        used = [
+            old if isinstance(old, Constant) else new
+            for old, new in zip(self.node.inputs, inputs, strict=True)
+        ]
         outputs = self.node.op.make_node(*used).outputs
         return pytensor.function(
             inputs, outputs[0] if len(outputs) == 1 else outputs, on_unused_input="ignore"

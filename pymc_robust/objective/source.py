@@ -83,7 +83,9 @@ def _bambi_name(term: Any) -> str:
 def _centring(name: str, slopes: list[str], means: Any, values: Mapping[str, Any]) -> Any:
     shape = values[name].shape
     stacked = pt.concatenate([values[slope].reshape((-1, pt.prod(shape))) for slope in slopes])
-    return values[name].type.filter_variable((means @ stacked).reshape(shape, ndim=values[name].ndim))
+    return values[name].type.filter_variable(
+        (means @ stacked).reshape(shape, ndim=values[name].ndim)
+    )
 
 
 def _bambi_columns(spec: Any) -> dict[str, Any]:

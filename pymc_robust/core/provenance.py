@@ -1,0 +1,25 @@
+"""What a result says about itself, so that it is never corrected twice or misread."""
+
+from collections.abc import Mapping
+from typing import Any
+
+FORMAT_VERSION = 1
+LIBRARY = "pymc-robust"
+
+
+def stamp(method: str, design: str, **details: Any) -> dict[str, Any]:
+    """The attrs of a result. Details must be numbers or text, which netCDF can hold."""
+    marks = {"library": LIBRARY, "format_version": FORMAT_VERSION}
+    return {**marks, "method": method, "design": design, **details}
+
+
+def made_by(attrs: Mapping[Any, Any]) -> str | None:
+    """The method of this package that made a result, if one did."""
+    if attrs.get("library") != LIBRARY:
+        return None
+    if attrs["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"This result has format version {attrs['format_version']}, and this release reads "
+            f"up to {FORMAT_VERSION}. Upgrade pymc-robust."
+        )
+    return str(attrs["method"])

@@ -1,0 +1,35 @@
+"""What the plots share: ArviZ's Matplotlib figures, with users' labels kept as plain text."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+
+def plain_text() -> AbstractContextManager[Any]:
+    """Keep Matplotlib from reading a label such as "$5 to $10" as mathematics."""
+    import matplotlib
+
+    return matplotlib.rc_context({"text.parse_math": False})
+
+
+def panels(
+    names: Sequence[str], width: float = 7, height: float = 3.5
+) -> tuple["PlotCollection", list[Any]]:
+    """A collection with one panel for each name, and the panels' axes. Sizes are in inches."""
+    from arviz_plots import PlotCollection
+
+    across = min(len(names), 3)
+    size = (width * across, height * -(-len(names) // across))
+    collection = PlotCollection.wrap(
+        xr.Dataset(dict.fromkeys(names, 0.0)),
+        cols=["__variable__"],
+        col_wrap=across,
+        backend="matplotlib",
+        figure_kwargs={"figsize": size, "layout": "constrained"},
+    )
+    return collection, [collection.get_target(name, {}) for name in names]

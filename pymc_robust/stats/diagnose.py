@@ -1,0 +1,116 @@
+"""Whether a posterior's intervals can be trusted."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+import xarray as xr
+
+from pymc_robust.core.arrays import Floats, Seed
+from pymc_robust.core.linalg import apply, normalised, power
+from pymc_robust.designs import Design
+from pymc_robust.objective import read_fit
+from pymc_robust.objective.layout import entry_labels
+from pymc_robust.objective.likelihood import Names, as_names
+from pymc_robust.stats.checks import notes
+from pymc_robust.stats.diagnosis import Diagnosis
+from pymc_robust.stats.estimate import Estimate, estimate, pose
+from pymc_robust.stats.moving import moved_draws
+from pymc_robust.stats.sandwich import attributes
+from pymc_robust.stats.widths import judge
+
+
+def diagnose(
+    idata: xr.DataTree,
+    *,
+    design: Design | None = None,
+    var_names: Names = None,
+    likelihood: Names = None,
+    model: Any = None,
+    random_seed: Seed = 0,
+) -> Diagnosis:
+    """Say how far off each parameter's interval is, and what to do about it.
+
+    Parameters
+    ----------
+    idata, design, var_names, likelihood, model
+        As for `adjust`.
+    random_seed : int or Generator, optional
+        For the data sets that are simulated to learn how much a right model's widths stray.
+
+    Returns
+    -------
+    Diagnosis
+        Print it, or read `.miscalibrated`, `.summary`, `.eigenvalues`, `.influence` and `.notes`.
+
+    Examples
+    --------
+    >>> pmr.diagnose(idata, model=model).miscalibrated
+    True
+    """
+    from arviz_base import rcParams  # PyMC leaves this import until it is needed, too.
+
+    fit = read_fit(idata, model, likelihood)
+    result = estimate(pose(fit, design, var_names))
+    labels, before, after = _on_users_scale(result, var_names)
+    sd, robust_sd = before.std(axis=0, ddof=1), after.std(axis=0, ddof=1)
+    axes = np.linalg.lstsq(result.frame.coordinates(fit.theta), before - before.mean(axis=0))[0]
+    verdict = judge(result, normalised(axes.T).T, np.random.default_rng(random_seed))
+    level = rcParams["stats.ci_prob"]
+    coverage = 2 * scipy.special.ndtr(scipy.special.ndtri((1 + level) / 2) * sd / robust_sd) - 1
+    influence = np.linalg.norm(result.steps @ power(result.spread, -0.5), axis=1)
+    dataset = xr.Dataset(
+        {
+            "sd": ("parameter", sd),
+            "robust_sd": ("parameter", robust_sd),
+            "ratio": ("parameter", robust_sd / sd),
+            "coverage": ("parameter", coverage),
+            "flagged": ("parameter", verdict.flagged),
+            "eigenvalues": ("direction", _eigenvalues(result)),
+            "influence": ("unit", influence),
+            "notes": ("note", np.array(notes(result), dtype=str)),
+        },
+        coords={"parameter": labels, "unit": _storable(result.problem.units.groupings[0].labels)},
+        attrs=attributes(result, "diagnose"),
+    )
+    detectable = float(np.median(verdict.detectable))
+    return Diagnosis(dataset.assign_attrs(ci_prob=level, detectable=detectable))
+
+
+def _on_users_scale(result: Estimate, var_names: Names) -> tuple[np.ndarray, Floats, Floats]:
+    """The corrected quantities' labels, and their draws before and after the adjustment."""
+    objective, theta = result.problem.objective, result.problem.fit.theta
+    corrected = np.isin(np.arange(objective.size), result.frame.targets)
+    free = {p.name: p for p in objective.parameters} | {
+        p.value_name: p for p in objective.parameters
+    }
+    asked = free if var_names is None else as_names(var_names, "var_names")
+    names = list(dict.fromkeys(free[name].name if name in free else name for name in asked))
+    names = [name for name in names if name not in free or corrected[free[name].where].any()]
+    before, after = (objective.constrain(draws, names) for draws in (theta, moved_draws(result)))
+    labels, shown = [], []
+    for name, draws in before.items():
+        dims = objective.model.named_vars_to_dims.get(name) or ()
+        labels += entry_labels(name, draws.shape[1:], dims, objective.rows.coords)
+        by_entry = name in free and free[name].shape == free[name].value_shape
+        shown.append(corrected[free[name].where] if by_entry else np.ones(draws[0].size, bool))
+    columns = [np.hstack([x.reshape(len(theta), -1) for x in d.values()]) for d in (before, after)]
+    # A constant entry, such as the diagonal of a correlation matrix, has no width.
+    keep = np.concatenate(shown) & (columns[0].std(axis=0) > 1e-13 * np.abs(columns[0][0]))
+    return np.array(labels)[keep], columns[0][:, keep], columns[1][:, keep]
+
+
+def _eigenvalues(result: Estimate) -> Floats:
+    """Those of D⁻¹V, in the directions that the data inform."""
+    whiten = apply(result.sensitivity, lambda d: (d > 0.01) / np.sqrt(d.clip(0.01)))
+    informed = (np.linalg.eigvalsh(result.sensitivity) > 0.01).sum()
+    return np.linalg.eigvalsh(whiten @ result.variability @ whiten)[::-1][:informed]
+
+
+def _storable(labels: pd.Index) -> np.ndarray:
+    """Labels as netCDF can hold them: numbers and dates as they are, anything else as text."""
+    if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufMm":
+        return labels.to_numpy()
+    parts = (label if isinstance(label, tuple) else (label,) for label in labels)
+    return np.array([", ".join(map(str, part)) for part in parts])

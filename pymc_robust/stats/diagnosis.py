@@ -1,0 +1,136 @@
+"""The result of `diagnose`, as tables, text and HTML."""
+
+from dataclasses import dataclass
+from html import escape
+from os import PathLike
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_robust.core.arrays import Floats, listing
+from pymc_robust.core.provenance import made_by
+
+COLUMNS = ["sd", "robust_sd", "ratio", "coverage", "flagged"]
+MOST_ROWS = 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Diagnosis:
+    """Whether a posterior's intervals can be trusted. It is a view of `dataset`.
+
+    Attributes
+    ----------
+    dataset : Dataset
+        Everything below, in a form that netCDF can hold.
+
+    Examples
+    --------
+    >>> diagnosis = pmr.diagnose(idata, model=model)
+    >>> diagnosis.summary.columns.tolist()
+    ['sd', 'robust_sd', 'ratio', 'coverage', 'flagged']
+    """
+
+    dataset: xr.Dataset
+
+    @property
+    def miscalibrated(self) -> bool:
+        """Whether any width is off by more than chance explains."""
+        return bool(self.dataset["flagged"].any())
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """One row a parameter.
+
+        `robust_sd` is the sd that `adjust` gives, and `ratio` is that over `sd`. `coverage` is how
+        often the unadjusted interval, at ArviZ's `stats.ci_prob`, holds the truth.
+        """
+        return self.dataset[COLUMNS].to_dataframe()[COLUMNS].rename_axis(None)
+
+    @property
+    def eigenvalues(self) -> Floats:
+        """The eigenvalues of D⁻¹V, largest first. A right model has them all near 1."""
+        return self.dataset["eigenvalues"].values
+
+    @property
+    def influence(self) -> pd.Series:
+        """How far leaving each unit out moves the estimate, in posterior sds."""
+        return self.dataset["influence"].to_series()
+
+    @property
+    def notes(self) -> list[str]:
+        """Where the theory is strained, and what to do about it."""
+        return [str(note) for note in self.dataset["notes"].values]
+
+    @property
+    def attrs(self) -> dict[str, object]:
+        """The format version, the method and the design."""
+        return {str(key): value for key, value in self.dataset.attrs.items()}
+
+    def to_netcdf(self, path: str | PathLike[str]) -> None:
+        """Save the diagnosis."""
+        self.dataset.to_netcdf(path)
+
+    @classmethod
+    def from_netcdf(cls, path: str | PathLike[str]) -> Self:
+        """Open a saved diagnosis."""
+        dataset = xr.load_dataset(path)
+        if made_by(dataset.attrs) != "diagnose":
+            raise ValueError(f"{path} does not hold a diagnosis.")
+        return cls(dataset)
+
+    def __repr__(self) -> str:
+        table = [self._table().to_string(), *self._advice()] if self.miscalibrated else []
+        notes = ["\n".join(f"- {note}" for note in self.notes)] if self.notes else []
+        return "\n\n".join([self._headline(), *table, *notes])
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p><b>{escape(self._headline())}</b></p>"]
+        if self.miscalibrated:
+            parts += [self._table().to_html(), *(f"<p>{escape(x)}</p>" for x in self._advice())]
+        if self.notes:
+            parts += ["<ul>", *(f"<li>{escape(note)}</li>" for note in self.notes), "</ul>"]
+        # The class keeps MathJax from reading a label such as "$5 to $10" as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def _headline(self) -> str:
+        attrs, summary = self.dataset.attrs, self.summary
+        if not self.miscalibrated:
+            return (
+                f"No interval is detectably off, assuming {attrs['design']} "
+                f"(a factor of {attrs['detectable']:.2g} would show)."
+            )
+        flagged = summary[summary["flagged"]]
+        worst = flagged.iloc[np.abs(np.log(flagged["ratio"])).argmax()]
+        factor, way = (
+            max(worst["ratio"], 1 / worst["ratio"]),
+            "narrow" if worst["ratio"] > 1 else "wide",
+        )
+        return (
+            f"{len(flagged)} of {len(summary)} intervals are off, assuming {attrs['design']}. "
+            f"The worst, {worst.name}, is {factor:.1f} times too {way}: its "
+            f"{attrs['ci_prob']:.0%} interval covers {worst['coverage']:.0%}."
+        )
+
+    def _table(self) -> pd.DataFrame:
+        summary = self.summary
+        worst = np.argsort(
+            -(np.abs(np.log(summary["ratio"])).fillna(0) + 99 * summary["flagged"]).values
+        )
+        summary = summary.iloc[np.sort(worst[:MOST_ROWS])]
+        formats = {"sd": "{:.3g}", "robust_sd": "{:.3g}", "ratio": "{:.2f}", "coverage": "{:.0%}"}
+        table = pd.DataFrame(
+            {name: summary[name].map(form.format) for name, form in formats.items()}
+        )
+        return table.assign(flagged=summary["flagged"].map({True: "yes", False: ""}))
+
+    def _advice(self) -> list[str]:
+        hidden = len(self.dataset["parameter"]) - MOST_ROWS
+        top = (f"{unit} ({size:.2g} sd)" for unit, size in self.influence.nlargest(3).items())
+        return [
+            *([f"`.summary` has {hidden} more rows."] if hidden > 0 else []),
+            f"The most influential units are {listing(top)}.\n"
+            "Next: report the intervals of `pmr.adjust`, called with the same arguments, "
+            "or improve the model.",
+        ]

@@ -1,0 +1,114 @@
+"""The curvature of the whole log density, from its gradients at draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from pymc_robust.core.arrays import Floats, quoted
+from pymc_robust.core.draws import scattered
+from pymc_robust.core.frame import Frame
+from pymc_robust.core.linalg import positive_part, power, without
+from pymc_robust.core.lines import Line, has_jump, regress
+from pymc_robust.stats.estimate.problem import Problem
+
+type Probes = Iterator[tuple[Floats, Floats]]
+
+MOST_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """The log density's gradient and the prior's, as lines in z, and the mean log-likelihood."""
+
+    total: Line
+    prior: Line
+    log_likelihood: float
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A quadratic log density, in a frame where its curvature H is I.
+
+    Attributes
+    ----------
+    prior
+        The prior's curvature P. The data's, D, is the rest.
+    gradient
+        The data's gradient at the frame's centre.
+    cloud
+        Points z to average curvature over, where a kinked loss has none of its own.
+    """
+
+    frame: Frame
+    prior: Floats
+    gradient: Floats
+    cloud: Floats | None = None
+
+
+def posterior_probes(problem: Problem, frame: Frame) -> Probes:
+    """Draws of θ from each half of the fit in turn, each with the basis to differentiate along.
+
+    The followers' rows come from the other half. Their noise is then independent of the draw,
+    and of the other half's noise, so it can be cancelled.
+    """
+    theta = problem.fit.theta
+    half = len(theta) // 2
+    halves = theta[:half], theta[half:]
+    bases = [frame.regression(part) if frame.has_followers else frame.basis for part in halves]
+    for draw in scattered(half):
+        yield halves[0][draw], bases[1]
+        yield halves[1][draw], bases[0]
+
+
+def cloud_probes(frame: Frame, cloud: Floats) -> Probes:
+    """Points in mirrored pairs, which cancel the even part of a gradient."""
+    for z in cloud[scattered(len(cloud))]:
+        yield frame.point(z), frame.basis
+        yield frame.point(-z), frame.basis
+
+
+def measure(problem: Problem, frame: Frame, probes: Probes) -> Gradients:
+    """Regress the gradients on z, with more points until the curvature is known to 1%."""
+    objective, weights = problem.objective, problem.true_prior.astype(float)
+    rows: list[tuple[Floats, Floats, Floats, float]] = []
+    taken, wanted, most = 0, 2 * frame.size + 30, max(MOST_POINTS, 4 * frame.size)
+    while True:
+        for theta, basis in islice(probes, wanted - taken):
+            terms, data = objective.gradient(theta)
+            whole = objective.prior_gradient(theta)[1]
+            prior = whole if weights.all() else objective.prior_gradient(theta, weights)[1]
+            # A point of a made-up cloud may lie outside the support.
+            if np.isfinite(terms.sum() + data.sum() + whole.sum()):
+                z = frame.coordinates(theta)
+                rows.append((z, (data + whole) @ basis, prior @ basis, terms.sum()))
+        if len(rows) < frame.size + 15:
+            raise ValueError(
+                f"The log density of {quoted(b.name for b in objective.rows.blocks)}, or its "
+                "gradient, is not finite at most of the draws. Pass the model that was fitted."
+            )
+        z, totals, priors, values = map(np.array, zip(*rows, strict=True))
+        total = regress(z, totals)
+        if total.error < 0.01 or wanted == most:
+            return Gradients(total, regress(z, priors), values.mean())
+        taken, wanted = wanted, min(2 * wanted, most)
+
+
+def expand(frame: Frame, hessian: Floats, gradients: Gradients, kept: Floats) -> Expansion:
+    """Make H the identity. Kept directions are left as they are."""
+    free = without(kept)
+    whiten = power(free @ hessian @ free + kept @ kept.T, -0.5)
+    prior = whiten @ free @ gradients.prior.hessian() @ free @ whiten
+    gradient = whiten @ free @ (gradients.total.intercept - gradients.prior.intercept)
+    return Expansion(frame.rebased(whiten), positive_part(prior), gradient)
+
+
+def is_kinked(problem: Problem, frame: Frame) -> bool:
+    """Whether the data's gradient jumps between draws, as a quantile loss's does."""
+
+    def gradient(theta: Floats) -> Floats:
+        return problem.objective.gradient(theta)[1] @ frame.basis
+
+    ends = problem.fit.theta[scattered(len(problem.fit.theta))[:6]]
+    return any(has_jump(gradient, *pair) for pair in zip(ends[:3], ends[3:], strict=True))

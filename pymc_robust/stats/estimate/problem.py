@@ -1,0 +1,144 @@
+"""What is to be corrected: the design's units, and the parameters that they inform together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from pymc_robust.core.arrays import Bools, Floats, Ints, quoted
+from pymc_robust.core.linalg import normalised, null_space
+from pymc_robust.designs import Design, Independent, Units
+from pymc_robust.designs.base import MIN_UNITS
+from pymc_robust.objective import Fit, Objective
+from pymc_robust.objective.likelihood import Names
+from pymc_robust.objective.structure import Locals, find_group_effects, find_locals
+
+MAX_PARAMETERS = 500
+DRAWS_PER_PARAMETER = 5
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A fit under a design.
+
+    Attributes
+    ----------
+    locals
+        For each of the design's groupings, the parameters that belong to single units.
+    targets
+        The entries of θ whose sandwich is estimated. The rest are integrated out.
+    reported
+        The targets that the user asked for.
+    """
+
+    fit: Fit
+    units: Units
+    locals: tuple[Locals, ...]
+    targets: Ints
+    reported: Ints
+
+    @property
+    def objective(self) -> Objective:
+        """The fit's model."""
+        return self.fit.objective
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """The targets' labels."""
+        return np.array(self.objective.labels)[self.targets]
+
+    @cached_property
+    def is_scale(self) -> Bools:
+        """Which targets are constrained, as scales are."""
+        parameters = self.objective.parameters
+        sizes = [p.size for p in parameters]
+        return np.repeat([p.constrained for p in parameters], sizes)[self.targets]
+
+    @cached_property
+    def true_prior(self) -> Bools:
+        """The prior's terms that belong to no unit. Group effects' terms count as data."""
+        return np.all([own.prior_unit < 0 for own in self.locals], axis=0)
+
+    @cached_property
+    def sums(self) -> list[tuple["scipy.sparse.csr_array", "scipy.sparse.csr_array"]]:
+        """For each grouping, the matrices from data terms and prior terms to one copy of a unit."""
+        return [
+            (_summing(grouping.index, grouping.copies), _summing(own.prior_unit, grouping.copies))
+            for grouping, own in zip(self.units.groupings, self.locals, strict=True)
+        ]
+
+
+def resolve_units(fit: Fit, design: Design | None) -> Units:
+    """Resolve a design. With none, rows are independent unless the model suggests groups."""
+    if design is not None and not isinstance(design, Design):
+        raise TypeError(
+            f"`design` must be a design, but got {type(design).__name__}. For cluster labels, "
+            "pass `design=pmr.Clustered(labels)`."
+        )
+    units = (design or Independent()).units(fit.objective.rows)
+    if design is None and (effects := find_group_effects(fit.objective, fit.theta[0])):
+        raise ValueError(
+            f"{quoted(p.name for p in effects)} looks like group effects: each entry has its own "
+            "rows. Pass `design=pmr.Clustered(labels)` with each row's group, or "
+            "`design=pmr.Independent()` if rows of one group are independent given its effect."
+        )
+    if (count := units.groupings[0].copies.sum()) < MIN_UNITS:
+        raise ValueError(f"The data have only {count:.0f} units, and five are the least.")
+    return units
+
+
+def pose(fit: Fit, design: Design | None, var_names: Names, *, joint: bool = False) -> Problem:
+    """Choose the targets. If `joint`, they are all of θ, and group effects are like any other."""
+    objective, point = fit.objective, fit.theta[0]
+    units = resolve_units(fit, design)
+    wanted = np.full(objective.size, var_names is None)
+    if var_names is not None:
+        wanted[objective.entries(var_names)] = True
+    if joint or objective.size < MIN_UNITS:
+        own = (Locals.none(objective),) * len(units.groupings)
+    else:
+        own = tuple(find_locals(objective, grouping, point) for grouping in units.groupings)
+    targets = ~np.any([found.entries for found in own], axis=0)
+    wanted &= targets
+    if not wanted.any():
+        raise ValueError(
+            "Every parameter asked for belongs to a single unit of the design, so there is no "
+            "variation between units to learn from. Name a parameter that the units share."
+        )
+    if var_names is not None and not joint:
+        for effects in find_group_effects(objective, point):
+            targets[effects.where] &= wanted[effects.where]
+        # Keeping the other parameters allows an exact jackknife, while there are few of them.
+        targets = targets if targets.sum() <= min(100, len(fit.theta) / 20) else wanted
+    problem = Problem(fit, units, own, np.flatnonzero(targets), np.flatnonzero(wanted))
+    _check_size(problem)
+    return problem
+
+
+def _check_size(problem: Problem) -> None:
+    size, draws = len(problem.targets), len(problem.fit.theta)
+    if size > MAX_PARAMETERS:
+        raise ValueError(
+            f"There are {size} parameters to correct, and the limit is {MAX_PARAMETERS}. Name the "
+            'ones that matter with `var_names`, and keep `at="posterior"`; the rest will follow.'
+        )
+    if draws < DRAWS_PER_PARAMETER * size:
+        raise ValueError(
+            f"{draws} draws are too few for {size} parameters. Sample at least "
+            f"{DRAWS_PER_PARAMETER * size}, or name fewer parameters with `var_names`."
+        )
+    theta = problem.fit.theta[:, problem.targets]
+    columns = normalised((theta - theta.mean(axis=0)).T)
+    if (tied := np.abs(null_space(columns @ columns.T, 1e-15)).sum(axis=1) > 0.01).any():
+        raise ValueError(
+            f"The draws of {quoted(problem.labels[tied])} are collinear to rounding error. "
+            "Sample more distinct draws, or centre and scale the predictors."
+        )
+
+
+def _summing(unit: Ints, copies: Floats) -> "scipy.sparse.csr_array":
+    terms = np.flatnonzero(unit >= 0)
+    return scipy.sparse.csr_array(
+        (1 / copies[unit[terms]], (unit[terms], terms)), shape=(len(copies), len(unit))
+    )

@@ -1,0 +1,43 @@
+"""Draws of θ moved to the sandwich's covariance."""
+
+import numpy as np
+
+from pymc_robust.core.arrays import Floats
+from pymc_robust.core.linalg import power
+from pymc_robust.core.tails import MIN_DOF, student_tails
+from pymc_robust.objective import Objective
+from pymc_robust.stats.estimate import Estimate
+
+
+def moved_draws(result: Estimate) -> Floats:
+    """Stretch the draws about their mean, give them Student-t tails, and bring the followers."""
+    problem, theta = result.problem, result.problem.fit.theta
+    if result.dof < MIN_DOF:
+        raise ValueError(
+            f"Assuming {problem.units.description} leaves {max(result.dof, 0):.1f} degrees of "
+            f"freedom, and intervals need at least {MIN_DOF}. There are too few independent units: "
+            "use more data, fewer parameters, finer clusters, or a shorter radius or lag."
+        )
+    whiten = power(result.spread, -0.5)
+    frame = result.frame.rebased(power(result.spread, 0.5))
+    covariance, estimated = (whiten @ m @ whiten for m in (result.covariance, result.estimated))
+    z = frame.coordinates(theta)
+    z -= z.mean(axis=0)
+    stretched = student_tails(z, covariance, estimated, result.dof) @ power(covariance, 0.5)
+    shifts = (stretched - z) @ frame.regression(theta).T
+    return _inside_support(problem.objective, theta, shifts, stretched)
+
+
+def _inside_support(objective: Objective, theta: Floats, shifts: Floats, z: Floats) -> Floats:
+    """Shorten any move that crosses a constraint which no transform guards."""
+    moved = theta + shifts
+    farthest = np.argsort(-np.linalg.norm(z, axis=1))[:20]
+    extremes = np.unique([*farthest, *z.argmin(axis=0), *z.argmax(axis=0)])
+    if all(np.isfinite(objective.logp(moved[draw])) for draw in extremes):
+        return moved
+    for draw in range(len(theta)):
+        for share in (0.75, 0.5, 0.25, 0.1, 0):
+            if np.isfinite(objective.logp(moved[draw])):
+                break
+            moved[draw] = theta[draw] + share * shifts[draw]
+    return moved

@@ -1,0 +1,95 @@
+"""The sandwich covariance of a fit, with its parts."""
+
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from pymc_robust.core.provenance import stamp
+from pymc_robust.designs import Design
+from pymc_robust.objective import read_fit
+from pymc_robust.objective.likelihood import Names
+from pymc_robust.stats.estimate import Estimate, estimate, pose
+
+SQUARE = ("rows", "columns")
+
+
+def sandwich(
+    idata: xr.DataTree,
+    *,
+    design: Design | None = None,
+    var_names: Names = None,
+    likelihood: Names = None,
+    model: Any = None,
+    at: Literal["posterior", "mle"] = "posterior",
+    jackknife: bool = True,
+) -> xr.Dataset:
+    """Estimate how much a fit's centre varies from sample to sample, right model or not.
+
+    Parameters
+    ----------
+    idata, design, var_names, likelihood, model
+        As for `adjust`.
+    at : {"posterior", "mle"}
+        "posterior" gives the covariance that `adjust` aims at, with the prior's share. "mle" gives
+        the textbook D⁻¹VD⁻¹ at the likelihood's maximum, with no prior.
+    jackknife : bool
+        Whether to allow for each unit's leverage. At the maximum, True gives HC3 or CR3, and False
+        gives HC0 or CR0.
+
+    Returns
+    -------
+    Dataset
+        `covariance`, `sensitivity` (D) and `variability` (V) over (`rows`, `columns`), and
+        `center`, all for unconstrained parameters such as `sigma_log__`. The coord `source` names
+        each one's variable. `kept` says why a
+        parameter keeps the model's own spread, and is empty text for the others.
+
+    Examples
+    --------
+    >>> result = pmr.sandwich(idata, model=model, at="mle", jackknife=False)
+    >>> result["rows"].values.tolist()
+    ['b[0]', 'b[1]', 'sigma_log__']
+    """
+    if at not in ("posterior", "mle"):
+        raise ValueError(f'`at` must be "posterior" or "mle", but got {at!r}.')
+    problem = pose(read_fit(idata, model, likelihood), design, var_names, joint=at == "mle")
+    result = as_dataset(estimate(problem, at, jackknife), "sandwich")
+    return result.assign_attrs(at=at, jackknife=int(jackknife))
+
+
+def as_dataset(result: Estimate, method: str) -> xr.Dataset:
+    """Label an estimate, on the scale of the unconstrained parameters."""
+    frame, labels = result.frame, result.labels
+    parameters = result.problem.objective.parameters
+    owners = np.repeat([p.name for p in parameters], [p.size for p in parameters])
+    return xr.Dataset(
+        {
+            "sensitivity": (SQUARE, frame.precision(result.sensitivity)),
+            "variability": (SQUARE, frame.precision(result.variability)),
+            "covariance": (SQUARE, frame.covariance(result.covariance)),
+            "center": ("rows", frame.center[frame.targets]),
+            "kept": ("rows", [result.kept.get(label, "") for label in labels]),
+        },
+        coords={**dict.fromkeys(SQUARE, labels), "source": ("rows", owners[frame.targets])},
+        attrs=attributes(result, method),
+    )
+
+
+def attributes(result: Estimate, method: str) -> dict[str, Any]:
+    """What a result records: the design, and the parameters that it does not correct."""
+    return stamp(
+        method,
+        result.problem.units.description,
+        degrees_of_freedom=float(result.dof),
+        kept=", ".join(result.kept),
+        uncorrected=", ".join(uncorrected(result)),
+    )
+
+
+def uncorrected(result: Estimate) -> list[str]:
+    """The variables that have entries which only follow the corrected ones."""
+    objective = result.problem.objective
+    follows = np.ones(objective.size, bool)
+    follows[result.frame.targets] = False
+    return [p.name for p in objective.parameters if follows[p.where].any()]

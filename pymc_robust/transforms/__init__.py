@@ -1,0 +1,6 @@
+"""A model in, a new model out. The model that was given is never changed."""
+
+from pymc_robust.transforms.temper import temper
+from pymc_robust.transforms.weight import weight
+
+__all__ = ["temper", "weight"]

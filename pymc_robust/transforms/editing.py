@@ -1,0 +1,101 @@
+"""A copy of a model as a graph that can be edited, and turned into a model again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pymc as pm
+from pymc.model import BaseModel
+from pymc.model.fgraph import fgraph_from_model, model_data, model_from_fgraph
+from pytensor.compile import SharedVariable
+from pytensor.graph import Variable, graph_inputs, graph_replace
+from pytensor.xtensor.type import XTensorVariable
+
+from pymc_robust.distributions.scaled import Factors, lower_dims, scale_potential, scale_rv
+
+
+def checked_model(model: Any) -> BaseModel:
+    """Refuse anything but a PyMC model."""
+    if isinstance(model, BaseModel):
+        return model
+    advice = (
+        " For Bambi, write `weighted(y, w)` in the formula: it multiplies each row's "
+        "log-likelihood by `w`."
+    )
+    raise TypeError(
+        f"`model` must be a PyMC model, but got {type(model).__name__}."
+        + (advice if type(model).__module__.startswith("bambi") else "")
+    )
+
+
+class Editor:
+    """A copy of a model, as PyMC's `fgraph_from_model` gives it, that keeps initial values.
+
+    Attributes
+    ----------
+    graph
+        The copy.
+    copies
+        Each of the model's variables in the copy.
+    """
+
+    def __init__(self, model: BaseModel) -> None:
+        self._initial = {rv.name: value for rv, value in model.rvs_to_initial_values.items()}
+        self._names = {name: place for place, name in enumerate(model.named_vars)}
+        # PyMC refuses to copy a model that has initial values, so show it a view without them.
+        bare = object.__new__(type(model))
+        vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
+        self.graph, self.copies = fgraph_from_model(bare)
+
+    def adopt(self, expression: Variable) -> Variable:
+        """An expression of data, in terms of the copy. Another model's `pm.Data` joins it."""
+        swaps = {}
+        for leaf in graph_inputs([expression]):
+            if isinstance(leaf, SharedVariable) and leaf.name and leaf not in self.copies:
+                if leaf.name in self._names:
+                    raise ValueError(f"The model already has another variable named `{leaf.name}`.")
+                self.copies[leaf] = model_data(leaf, leaf.name)
+                self.graph.add_output(self.copies[leaf], import_missing=True)
+            if isinstance(leaf, SharedVariable) and leaf in self.copies:
+                swaps[leaf] = self.copies[leaf]
+        return swaps[expression] if expression in swaps else graph_replace(expression, swaps)
+
+    def model(self) -> pm.Model:
+        """The copy as a model."""
+        model = model_from_fgraph(self.graph, mutate_fgraph=True)
+        for variables in (model.free_RVs, model.observed_RVs, model.potentials):
+            variables.sort(key=lambda variable: self._names.get(variable.name, len(self._names)))
+        for rv in model.free_RVs:
+            model.set_initval(rv, self._initial.get(rv.name))
+        return model
+
+
+def rescale(model: BaseModel, factors: Mapping[Variable, Factors]) -> pm.Model:
+    """A new model in which some observed variables and Potentials are multiplied by factors."""
+    editor = Editor(model)
+    for variable, own in factors.items():
+        own = Factors(*map(editor.adopt, own.tensors()))
+        node = editor.copies[variable].owner
+        old = node.inputs[0]
+        new = (
+            scale_potential(old, own)
+            if variable in model.potentials
+            else scale_rv(_plain(old), own)
+        )
+        # The imputed half of a partly observed variable is the same node's other output.
+        for before, after in zip(old.owner.outputs[1:], new.owner.outputs[1:], strict=False):
+            if before is not old and type(old.owner.op) is type(new.owner.op):
+                editor.graph.replace(before, after, import_missing=True)
+        editor.graph.change_node_input(node, 0, new, import_missing=True, check=False)
+    return editor.model()
+
+
+def _plain(rv: Variable) -> Variable:
+    """A `pymc.dims` variable as a labelled view of a plain one, with its parents untouched."""
+    if not isinstance(rv, XTensorVariable) or len(rv.owner.inputs) == 1:
+        return rv
+    parents = [v for v in rv.owner.inputs if v.owner]
+    blanks = [parent.type() for parent in parents]
+    alone = graph_replace(rv, dict(zip(parents, blanks, strict=True)))
+    return graph_replace(
+        lower_dims([alone])[0], dict(zip(blanks, parents, strict=True)), strict=False
+    )

@@ -1,0 +1,91 @@
+"""Posterior draws without a compiled sampler, for tests whose subject is not the sampler."""
+
+import numpy as np
+import pymc as pm
+import scipy
+import xarray as xr
+
+from pymc_robust.core.lines import local_curvature
+from pymc_robust.objective import Objective
+
+DRAWS = 2000
+
+
+def as_fit(draws, model=None, chains=2):
+    """A fit from `{name: draws}`, with the model's dims and coords if it is given."""
+    variables = {}
+    for name, values in draws.items():
+        named = model.named_vars_to_dims.get(name) if model else None
+        dims = named or [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
+        variables[name] = (("chain", "draw", *dims), values.reshape(chains, -1, *values.shape[1:]))
+    posterior = xr.Dataset(variables)
+    known = {} if model is None else model.coords
+    coords = {dim: list(known.get(dim) or range(size)) for dim, size in posterior.sizes.items()}
+    return xr.DataTree.from_dict({"posterior": posterior.assign_coords(coords)})
+
+
+def linear_model(X, y):
+    """A normal regression with flat priors on `b` and log `sigma`, on data that can be swapped."""
+    with pm.Model() as model:
+        b = pm.Flat("b", shape=X.shape[1])
+        sigma = pm.LogNormal("sigma", 0, 1000, initval=1)
+        mean = pm.Data("X", X) @ b
+        pm.Normal("y", mean, sigma, observed=pm.Data("outcome", y), shape=mean.shape)
+    return model
+
+
+def linear_draws(X, y, rng, draws=DRAWS, weights=None):
+    """Exact draws for `linear_model`, with each row's log-likelihood times its weight."""
+    weights = np.ones(len(y)) if weights is None else np.broadcast_to(weights, len(y))
+    precision = X.T @ (weights[:, None] * X)
+    best = np.linalg.solve(precision, X.T @ (weights * y))
+    dof = weights.sum() - X.shape[1]
+    sigma = np.sqrt(weights @ (y - X @ best) ** 2 / rng.chisquare(dof, draws))
+    noise = rng.normal(size=(draws, len(best))) @ np.linalg.cholesky(np.linalg.inv(precision)).T
+    return as_fit({"b": best + sigma[:, None] * noise, "sigma": sigma})
+
+
+def linear_fit(X, y, seed=0, draws=DRAWS):
+    """The model and its exact draws."""
+    return linear_model(X, y), linear_draws(X, y, np.random.default_rng(seed), draws)
+
+
+def metropolis_fit(model, seed=0, draws=DRAWS, likelihood=None, thin=2):
+    """Draws for any small model, by independence Metropolis from an adapted Student-t."""
+    objective, rng = Objective(model, likelihood), np.random.default_rng(seed)
+
+    def gradient(theta):
+        return objective.gradient(theta)[1] + objective.prior_gradient(theta)[1]
+
+    with np.errstate(all="ignore"):
+        center = scipy.optimize.minimize(
+            lambda theta: -objective.logp(theta),
+            objective.start,
+            jac=lambda theta: -gradient(theta),
+        ).x
+    spread = np.linalg.inv(local_curvature(lambda z: gradient(center + z), len(center), 1e-5))
+    for count in (draws // 2, draws * thin):
+        proposal = scipy.stats.multivariate_t(center, 1.1 * spread, df=7, seed=rng)
+        points = proposal.rvs(count).reshape(count, -1)
+        ratios = np.nan_to_num([objective.logp(x) for x in points], nan=-np.inf) - proposal.logpdf(
+            points
+        )
+        chain, here = [], np.argsort(ratios)[-count // 4]
+        for there, slack in enumerate(rng.exponential(size=count)):
+            here = there if ratios[there] + slack > ratios[here] else here
+            chain.append(here)
+        theta = points[chain]
+        center, spread = theta.mean(axis=0), np.atleast_2d(np.cov(theta.T))
+    imputed = [rv.name for rv in objective.graph.imputed]
+    names = [v.name for v in (*objective.graph.free, *([] if imputed else model.deterministics))]
+    return as_fit(objective.constrain(theta[::thin], names), model)
+
+
+def sd(fit, name):
+    """A variable's posterior sd."""
+    return fit.posterior[name].std(["chain", "draw"], ddof=1).values
+
+
+def standard_errors(sandwich):
+    """The roots of a sandwich covariance's diagonal."""
+    return np.sqrt(np.diag(sandwich["covariance"]))
