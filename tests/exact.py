@@ -89,3 +89,71 @@ def sd(fit, name):
 def standard_errors(sandwich):
     """The roots of a sandwich covariance's diagonal."""
     return np.sqrt(np.diag(sandwich["covariance"]))
+
+
+def poisson_model(X, y):
+    """A Poisson regression with a vague prior, on data that can be swapped."""
+    with pm.Model() as model:
+        rate = pm.math.exp(pm.Data("X", X) @ pm.Normal("b", 0, 100, shape=X.shape[1]))
+        pm.Poisson("y", rate, observed=pm.Data("outcome", y), shape=rate.shape)
+    return model
+
+
+def poisson_draws(X, y, rng, draws=DRAWS, weights=1.0):
+    """Draws for `poisson_model`, by independence Metropolis from the normal approximation."""
+    best = np.linalg.lstsq(X, np.log(y + 0.5))[0]
+    for _ in range(25):
+        rate = np.exp(X @ best)
+        precision = X.T @ ((weights * rate)[:, None] * X)
+        best = best + np.linalg.solve(precision, X.T @ (weights * (y - rate)))
+    z = rng.normal(size=(draws, len(best)))
+    b = best + z @ np.linalg.cholesky(np.linalg.inv(precision)).T
+    logp = np.array([(weights * (y * (X @ point) - np.exp(X @ point))).sum() for point in b])
+    ratios, chain = logp + (z**2).sum(axis=1) / 2, [0]
+    for there, slack in enumerate(rng.exponential(size=draws)):
+        chain.append(there if ratios[there] + slack > ratios[chain[-1]] else chain[-1])
+    return as_fit({"b": b[chain[1:]]})
+
+
+def multilevel_model(X, y, group, centred=True):
+    """A regression with a normal intercept for each group, on data that can be swapped."""
+    with pm.Model() as model:
+        b = pm.Flat("b", shape=X.shape[1])
+        tau, sigma = pm.HalfNormal("tau", 3), pm.HalfNormal("sigma", 3)
+        if centred:
+            u = pm.Normal("u", 0, tau, shape=len(set(group)))
+        else:
+            u = pm.Deterministic("u", tau * pm.Normal("z", shape=len(set(group))))
+        mean = pm.Data("X", X) @ b + u[pm.Data("group", group)]
+        pm.Normal("y", mean, sigma, observed=pm.Data("outcome", y), shape=mean.shape)
+    return model
+
+
+def multilevel_draws(X, y, group, rng, draws=DRAWS, centred=True):
+    """Exact draws for `multilevel_model`: the scales from a fine grid, then the rest given them."""
+    sizes, both = np.bincount(group), np.column_stack([X, y])
+    sums = np.column_stack([np.bincount(group, column) for column in both.T])
+    outers = (sums[:, :, None] * sums[:, None, :]).reshape(len(sums), -1)
+
+    def given(ratio):
+        shrink = ratio[:, None] ** 2 / (1 + sizes * ratio[:, None] ** 2)
+        gram = both.T @ both - (shrink @ outers).reshape(len(ratio), both.shape[1], -1)
+        best = np.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:])[..., 0]
+        return shrink, gram[:, :-1, :-1], best, gram[:, -1, -1] - (best * gram[:, -1, :-1]).sum(1)
+
+    # The grid is over log(tau / sigma). Rejection then adds the priors' normal parts.
+    grid, dof = np.linspace(-9, 4, 1300), len(y) - X.shape[1] - 2
+    _, precision, _, squares = given(np.exp(grid))
+    spread = np.log1p(sizes * np.exp(2 * grid)[:, None]).sum(1) + np.linalg.slogdet(precision)[1]
+    chances = scipy.special.softmax(grid - spread / 2 - dof / 2 * np.log(squares))
+    ratio = np.exp(rng.choice(grid, 4 * draws, p=chances) + rng.uniform(-0.005, 0.005, 4 * draws))
+    sigma = np.sqrt(np.interp(np.log(ratio), grid, squares) / rng.chisquare(dof, 4 * draws))
+    accepted = np.flatnonzero(rng.exponential(size=4 * draws) > sigma**2 * (1 + ratio**2) / 18)
+    ratio, sigma = ratio[accepted[:draws]], sigma[accepted[:draws]]
+    shrink, precision, best, _ = given(ratio)
+    noise = np.linalg.cholesky(np.linalg.inv(precision)) @ rng.normal(size=(*best.shape, 1))
+    b = best + sigma[:, None] * noise[..., 0]
+    u = shrink * (sums[:, -1] - b @ sums[:, :-1].T)
+    u += sigma[:, None] * np.sqrt(shrink) * rng.normal(size=u.shape)
+    found = {"b": b, "tau": ratio * sigma, "sigma": sigma, "u": u}
+    return as_fit(found if centred else found | {"z": u / found["tau"][:, None]})
