@@ -45,6 +45,13 @@ class Frame:
         return self.basis[self.targets]
 
     @cached_property
+    def without_followers(self) -> Floats:
+        """The basis that moves the targets alone."""
+        basis = np.zeros_like(self.basis)
+        basis[self.targets] = self.root
+        return basis
+
+    @cached_property
     def inverse(self) -> Floats:
         """The matrix from the targets to z."""
         return np.linalg.inv(normalised(self.root)) / np.linalg.norm(self.root, axis=1)

@@ -79,6 +79,8 @@ class Rows:
         The model's coords.
     data
         Its named data, each with its dims.
+    complete
+        If rows of the user's table were dropped before the model was built, those that were not.
     """
 
     blocks: tuple[Block, ...]
@@ -86,6 +88,7 @@ class Rows:
     frequency: Floats
     coords: Mapping[Any, Any] = field(default_factory=dict)
     data: Mapping[Any, tuple[Any, tuple[str | None, ...]]] = field(default_factory=dict)
+    complete: Bools | None = None
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -141,6 +144,9 @@ class Rows:
         if not shape:
             raise TypeError(f"The {role} must have one value a row, but got {values!r}.")
         flat = pd.Series(values if len(shape) == 1 else np.asanyarray(values).ravel())
+        if self.complete is not None and shape[0] == len(self.complete):
+            flat = flat[np.repeat(self.complete, len(flat) // shape[0])]
+            shape = (int(self.complete.sum()), *shape[1:])
         flat = flat.reset_index(drop=True).infer_objects()
         return Column(flat, shape, dims, f"`{name}`" if name else f"The array of {role}")
 

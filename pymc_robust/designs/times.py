@@ -63,7 +63,7 @@ def _calendar(dates: pd.DatetimeIndex) -> np.ndarray:
     gaps = np.diff(distinct)
     if len(gaps) and gaps.min() >= 25 * _DAY:
         months = clock.astype("datetime64[M]").astype(np.int64)
-        whole_weeks = (gaps % (7 * _DAY) == 0).all() and (gaps == gaps[0]).all()
+        whole_weeks = (gaps / _DAY % 7 == 0).all() and (gaps == gaps[0]).all()
         if len(np.unique(months)) == len(distinct) and not whole_weeks:
             return months
     days = clock.astype("datetime64[D]").astype(np.int64)

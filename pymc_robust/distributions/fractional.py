@@ -59,6 +59,8 @@ def Fractional(
     if observed is None:
         raise TypeError(f"`{name}` needs `observed` data: only a likelihood can be tempered.")
     factors = Factors(eta=checked_eta(eta))
+    # PyMC looks for NaN in arrays only, not in lists.
+    observed = np.array(observed) if isinstance(observed, list | tuple) else observed
     observed, dims = convert_observed_data(observed), convert_dims(dims)
     if shape is None:
         shape = observed.shape if dims is None else shape_from_dims(dims, model)

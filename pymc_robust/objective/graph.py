@@ -11,6 +11,7 @@ from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs
 from pymc.model import BaseModel
 from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor import config
 from pytensor.gradient import grad, pushforward_through_pullback
 from pytensor.graph import FunctionGraph, Variable, ancestors, graph_replace, rewrite_graph
 from pytensor.graph.rewriting.basic import out2in
@@ -22,6 +23,9 @@ from pymc_robust.distributions.pointwise import is_series, pointwise_logp
 from pymc_robust.distributions.scaled import lower_dims, unscale
 from pymc_robust.objective.likelihood import find_imputed
 from pymc_robust.objective.program import Program, inline
+
+# Rewrites fold constants, and would start the C compiler to do it.
+_without_compiler = config.change_flags(cxx="")
 
 type Offsets = Mapping[str, Callable[[Mapping[str, Any]], Any]]
 
@@ -78,6 +82,7 @@ class Graph:
         return Program([], _tensors([self.model_values[rv] for rv in self.observed]))
 
     @cached_property
+    @_without_compiler
     def initial_point(self) -> Program:
         """PyMC's starting values, unconstrained. It has no stages."""
         point = make_initial_point_expression(
@@ -205,6 +210,7 @@ class Graph:
         ]
         return graph_replace(outputs, shifts, strict=False)
 
+    @_without_compiler
     def _gradient(self, terms: list[Variable]) -> Program:
         weights = [pt.tensor(dtype="float64", shape=term.type.shape) for term in terms]
         weighted = [pt.switch(pt.eq(w, 0), 0.0, w * t) for w, t in zip(weights, terms, strict=True)]
@@ -214,6 +220,7 @@ class Graph:
         outputs = rewrite_graph([*terms, *gradients], include=("canonicalize",), clone=True)
         return Program([*self._stages, weights], outputs)
 
+    @_without_compiler
     def _scores(self, terms: list[Variable]) -> Program:
         direction = [value.type() for value in self.values]
         scores = pushforward_through_pullback(terms, self.values, direction, "ignore")
@@ -254,6 +261,7 @@ def _tensors(
     return lower_dims(graph_replace(outputs, named, strict=False)) if outputs else []
 
 
+@_without_compiler
 def _prepare(factors: list[Variable]) -> list[Variable]:
     """Make log densities safe to differentiate, and minus infinity at invalid parameters."""
     floats = [pt.as_tensor(factor).astype("float64") for factor in factors]

@@ -16,6 +16,7 @@ from pymc_robust.distributions.scaled import Factors, check_eta_value, lower_dim
 from pymc_robust.objective.graph import Graph
 from pymc_robust.objective.likelihood import user_name
 from pymc_robust.objective.program import evaluate
+from pymc_robust.objective.source import Source
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,10 @@ def read_parameters(
 
 
 def read_rows(
-    model: BaseModel,
-    graph: Graph,
-    shapes: Sequence[tuple[int, ...]],
-    columns: Mapping[str, Any],
+    source: Source, graph: Graph, shapes: Sequence[tuple[int, ...]]
 ) -> tuple[Rows, Floats]:
     """Lay out the data terms, whose arrays have `shapes`. Also give each variable's η."""
+    model = source.model
     blocks = [
         _block(model, variable, shape, dims)
         for variable, shape, dims in zip(graph.data, shapes, graph.term_dims, strict=True)
@@ -97,7 +96,7 @@ def read_rows(
         etas.append(check_eta_value(eta))
         weights.append([_by_term(block, values) for values in pair])
     weight, frequency = (np.concatenate(parts) for parts in zip(*weights, strict=True))
-    data = {name: (values, ()) for name, values in columns.items()}
+    data = {name: (values, ()) for name, values in source.columns.items()}
     for variable in model.data_vars:
         dims = model.named_vars_to_dims.get(variable.name) or ()
         data[variable.name] = (data_value(variable), tuple(dims))
@@ -106,7 +105,7 @@ def read_rows(
         for dim, length in zip(block.dims, block.shape, strict=True):
             if dim is not None:
                 coords.setdefault(dim, range(length))
-    return Rows(tuple(blocks), weight, frequency, coords, data), np.array(etas)
+    return Rows(tuple(blocks), weight, frequency, coords, data, source.complete), np.array(etas)
 
 
 def data_value(variable: Variable) -> Any:

@@ -76,7 +76,7 @@ class Objective:
                 "changed them for prediction, set them back to the data that were fitted."
             ) from error
         self._term_shapes, self._prior_shapes = shapes[: len(data)], shapes[len(data) :]
-        self.rows, self._etas = read_rows(model, graph, self._term_shapes, self.source.columns)
+        self.rows, self._etas = read_rows(self.source, graph, self._term_shapes)
         self.prior_size = sum(map(prod, self._prior_shapes))
 
     @property

@@ -10,6 +10,7 @@ import xarray as xr
 from pymc.model import BaseModel
 from pytensor.graph import ancestors
 
+from pymc_robust.core.arrays import Bools
 from pymc_robust.objective.graph import Offsets
 
 
@@ -25,6 +26,8 @@ class Source:
         As for `Graph`.
     columns
         Named arrays that can label rows, besides the model's own data.
+    complete
+        As for `Rows`.
     restore
         Puts back in a posterior the free variables that were dropped after sampling.
     """
@@ -33,6 +36,7 @@ class Source:
     likelihood: list[str] | None = None
     offsets: Offsets = field(default_factory=dict)
     columns: Mapping[str, Any] = field(default_factory=dict)
+    complete: Bools | None = None
     restore: Callable[[xr.Dataset], xr.Dataset] = xr.Dataset.copy
 
 
@@ -71,7 +75,8 @@ def _read_bambi(spec: Any) -> Source:
         model,
         [rv.name for rv in model.observed_RVs],
         offsets,
-        _bambi_columns(spec),
+        dict(spec.data.items()),
+        _complete_rows(spec) if spec.dropna else None,
         partial(_restore_offsets, model),
     )
 
@@ -88,8 +93,10 @@ def _centring(name: str, slopes: list[str], means: Any, values: Mapping[str, Any
     )
 
 
-def _bambi_columns(spec: Any) -> dict[str, Any]:
-    return dict(spec.data.items())
+def _complete_rows(spec: Any) -> Bools:
+    designs = (component.design for component in spec.distributional_components.values())
+    used = set().union(*(design.model.var_names for design in designs))
+    return spec.data[spec.data.columns.intersection(used)].notna().all(axis=1).to_numpy()
 
 
 def _restore_offsets(model: BaseModel, posterior: xr.Dataset) -> xr.Dataset:

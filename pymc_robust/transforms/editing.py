@@ -40,7 +40,10 @@ class Editor:
 
     def __init__(self, model: BaseModel) -> None:
         self._initial = {rv.name: value for rv, value in model.rvs_to_initial_values.items()}
-        self._names = {name: place for place, name in enumerate(model.named_vars)}
+        named = [*model.basic_RVs, *model.potentials, *model.named_vars.values()]
+        self._names = {
+            name: place for place, name in enumerate(dict.fromkeys(v.name for v in named))
+        }
         # PyMC refuses to copy a model that has initial values, so show it a view without them.
         bare = object.__new__(type(model))
         vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))

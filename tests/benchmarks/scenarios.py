@@ -106,7 +106,9 @@ def ten_clusters(rng):
 @scenario("40 unequal clusters")
 def unequal_clusters(rng):
     """Sizes from 1 to 113."""
-    return clustered(rng, np.rint(12 * np.exp(scipy.special.ndtri(np.arange(0.5, 40) / 40))).astype(int))
+    return clustered(
+        rng, np.rint(12 * np.exp(scipy.special.ndtri(np.arange(0.5, 40) / 40))).astype(int)
+    )
 
 
 @scenario("4 treated of 30")

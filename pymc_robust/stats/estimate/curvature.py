@@ -12,6 +12,7 @@ from pymc_robust.core.frame import Frame
 from pymc_robust.core.linalg import positive_part, power, without
 from pymc_robust.core.lines import Line, has_jump, regress
 from pymc_robust.stats.estimate.problem import Problem
+from pymc_robust.stats.estimate.scores import finite_scores
 
 type Probes = Iterator[tuple[Floats, Floats]]
 
@@ -84,6 +85,7 @@ def measure(problem: Problem, frame: Frame, probes: Probes) -> Gradients:
                 z = frame.coordinates(theta)
                 rows.append((z, (data + whole) @ basis, prior @ basis, terms.sum()))
         if len(rows) < frame.size + 15:
+            finite_scores(problem, frame)  # It names the rows, if they are to blame.
             raise ValueError(
                 f"The log density of {quoted(b.name for b in objective.rows.blocks)}, or its "
                 "gradient, is not finite at most of the draws. Pass the model that was fitted."

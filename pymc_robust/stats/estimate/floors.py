@@ -55,8 +55,10 @@ def floored(result: Estimate, textbook: bool) -> Estimate:
     own = quadratic(result.spread, frame.axes)
     for label, axis, least, is_few in zip(result.labels, frame.axes.T, own, few, strict=True):
         if label in kept or (is_few and not textbook):
-            # Widening along the posterior's own regression leaves independent parameters alone.
-            along = result.spread @ axis / quadratic(result.spread, axis[:, None])
+            # Widen along the directions without a sandwich, or else along the posterior's own
+            # regression. Either leaves unrelated parameters alone.
+            within = result.held if axis @ result.held @ axis > 0.2 else result.spread
+            along = within @ axis / (axis @ within @ axis)
             covariance = covariance + max(least - axis @ covariance @ axis, 0) * np.outer(
                 along, along
             )

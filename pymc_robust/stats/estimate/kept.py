@@ -21,21 +21,6 @@ REASONS = {
 }
 
 
-def finite_scores(problem: Problem, frame: Frame) -> Floats:
-    """Every data term's score at the frame's centre, with the followers held fixed."""
-    objective = problem.objective
-    scores = objective.scores(frame.center, _alone(frame))
-    scores[objective.factors == 0] = 0
-    if not np.isfinite(scores.sum()):
-        bad = ~np.isfinite(scores)
-        raise ValueError(
-            f"The scores of {objective.rows.describe(np.flatnonzero(bad.any(axis=1)))} are not "
-            "finite at the posterior mean. Look for extreme values in those rows, and for a log, "
-            "root or division that the model takes at 0."
-        )
-    return scores
-
-
 def find_kept(
     problem: Problem, frame: Frame, gradients: Gradients, scores: Floats
 ) -> dict[str, Floats]:
@@ -47,7 +32,7 @@ def find_kept(
     linked = _linked_priors(problem, frame)
     owners = [grouping.index for grouping in problem.units.groupings]
     if linked.any():
-        priors = problem.objective.prior_scores(frame.center, _alone(frame))[linked]
+        priors = problem.objective.prior_scores(frame.center, frame.without_followers)[linked]
         scores = np.vstack([scores, priors])
         owners = [
             np.concatenate([unit, own.prior_unit[linked]])
@@ -97,12 +82,6 @@ def posterior_hessian(problem: Problem, frame: Frame, gradients: Gradients, kept
     return (vectors * np.where(off, 1, values)) @ vectors.T
 
 
-def _alone(frame: Frame) -> Floats:
-    basis = np.zeros_like(frame.basis)
-    basis[frame.targets] = frame.root
-    return basis
-
-
 def _single_copies(unit: Ints, copies: Floats) -> Ints:
     return np.where(copies[unit] == 1, unit, -1)
 
@@ -148,8 +127,11 @@ def _separation(
     direction = directions @ (directions.T @ direction)
 
     def height(distance: float) -> float:
-        theta = frame.center + distance * _alone(frame) @ direction / np.linalg.norm(direction)
+        theta = frame.center + distance * frame.without_followers @ direction / np.linalg.norm(
+            direction
+        )
         objective = problem.objective
         return objective.terms(theta)[0].sum() + objective.prior_gradient(theta)[0][linked].sum()
 
-    return directions if height(10) >= height(0) - 1e-6 else nothing
+    here, far, farther = (height(distance) for distance in (0, 10, 1000))
+    return nothing if far < here - 0.01 or farther < far - 0.01 else directions

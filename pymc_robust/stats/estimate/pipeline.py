@@ -11,10 +11,11 @@ from pymc_robust.core.linalg import span
 from pymc_robust.stats.estimate import curvature, refine, units
 from pymc_robust.stats.estimate.curvature import Expansion, Gradients
 from pymc_robust.stats.estimate.floors import floored, marginal
-from pymc_robust.stats.estimate.kept import at_boundary, find_kept, finite_scores, posterior_hessian
+from pymc_robust.stats.estimate.kept import at_boundary, find_kept, posterior_hessian
 from pymc_robust.stats.estimate.maximum import at_maximum
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.estimate.result import Estimate
+from pymc_robust.stats.estimate.scores import finite_scores
 from pymc_robust.stats.estimate.summing import summed
 
 

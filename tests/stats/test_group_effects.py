@@ -1,0 +1,118 @@
+import numpy as np
+import pymc as pm
+import pytest
+import statsmodels.api as sm
+
+import pymc_robust as pmr
+from pymc_robust.objective import Objective
+from pymc_robust.objective.structure import find_group_effects, find_locals
+from tests.exact import as_fit, linear_fit, multilevel_draws, multilevel_model, sd
+from tests.families import FAMILIES
+
+RNG = np.random.default_rng(0)
+GROUP = RNG.permutation(np.repeat(np.arange(40), 15))
+X = np.column_stack([np.ones(600), RNG.normal(size=600)])
+Y = RNG.normal(0.5, 0.8, 40)[GROUP] * X[:, 1] + RNG.normal(size=40)[GROUP] + RNG.normal(size=600)
+BY_GROUP = pmr.Clustered(GROUP)
+
+
+def fitted(y=Y, centred=True):
+    draws = multilevel_draws(X, y, GROUP, np.random.default_rng(1), centred=centred)
+    return multilevel_model(X, y, GROUP, centred), draws
+
+
+@pytest.fixture(scope="module")
+def centred():
+    model, fit = fitted()
+    return model, fit, pmr.adjust(fit, model=model, design=BY_GROUP)
+
+
+def test_a_missing_random_slope_matches_refitting_without_each_group(centred):
+    _, fit, robust = centred
+    share = 15 / (15 + float((fit.posterior["sigma"] ** 2 / fit.posterior["tau"] ** 2).mean()))
+    both = np.column_stack([X, Y])
+    means = np.array([both[g == GROUP].mean(axis=0) for g in range(40)])
+    whitened = both - (1 - np.sqrt(1 - share)) * means[GROUP]
+    estimates = [np.linalg.lstsq(*np.hsplit(whitened[g != GROUP], [2]))[0][:, 0] for g in range(40)]
+    jackknife = np.std(estimates, axis=0) * 40**0.5
+    np.testing.assert_allclose(sd(robust, "b"), jackknife, rtol=0.1)
+    assert sd(robust, "b")[1] > 2 * sd(fit, "b")[1]
+    assert robust.attrs["uncorrected"] == "u"
+
+
+def test_centred_and_not_give_the_same_answer(centred):
+    model, fit = fitted(centred=False)
+    robust = pmr.adjust(fit, model=model, design=BY_GROUP)
+    for name in ("b", "tau", "sigma", "u"):
+        np.testing.assert_allclose(sd(robust, name), sd(centred[2], name), rtol=0.05)
+
+
+def test_a_scale_that_may_be_zero_is_not_narrowed():
+    model, fit = fitted(X[:, 1] + np.random.default_rng(3).normal(size=600))
+    robust = pmr.adjust(fit, model=model, design=BY_GROUP)
+    assert np.log(robust.posterior["tau"]).std() > 0.99 * np.log(fit.posterior["tau"]).std()
+    assert "tau_log__" in robust.attrs["kept"]
+
+
+def test_cluster_fixed_effects():
+    columns = np.column_stack([X[:, 1], np.eye(40)[GROUP]])
+    model, fit = linear_fit(columns, Y)
+    robust = pmr.adjust(fit, model=model, design=BY_GROUP)
+    expected = sm.OLS(Y, columns).fit(cov_type="cluster", cov_kwds={"groups": GROUP}).bse[0]
+    assert sd(robust, "b")[0] == pytest.approx(expected, rel=0.1)
+    assert (sd(robust, "b")[1:] > 0.99 * sd(fit, "b")[1:]).all()
+
+
+def test_crossed_effects_are_not_inflated_by_monte_carlo_error():
+    """With 200 effects and 400 draws, the plain estimate's variance would be half too large."""
+    rng = np.random.default_rng(0)
+    subject, item = rng.integers(100, size=(2, 4000))
+    x = rng.normal(size=4000)
+    y = x + rng.normal(size=100)[subject] + rng.normal(size=100)[item] + rng.normal(size=4000)
+    with pm.Model() as model:
+        effects = pm.Normal("s", shape=100)[subject] + pm.Normal("i", shape=100)[item]
+        pm.Normal("y", pm.Normal("b") * x + effects, 1, observed=y)
+    columns = np.column_stack([x, np.eye(100)[subject], np.eye(100)[item]])
+    covariance = np.linalg.inv(columns.T @ columns + np.eye(201))
+    ratios = []
+    for _ in range(4):
+        draws = rng.multivariate_normal(covariance @ columns.T @ y, covariance, 400)
+        fit = as_fit({"b": draws[:, 0], "s": draws[:, 1:101], "i": draws[:, 101:]})
+        result = pmr.sandwich(fit, model=model, design=pmr.Independent(), var_names="b")
+        ratios.append(result["covariance"].item() / covariance[0, 0])
+    assert np.mean(ratios) == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_group_effects_need_a_design(centred):
+    model, fit = fitted(centred=centred)
+    with pytest.raises(
+        ValueError, match=r"`[uz]` looks like group effects.*Clustered.*Independent"
+    ):
+        pmr.adjust(fit, model=model)
+    robust = pmr.adjust(fit, model=model, design=pmr.Independent())
+    assert 1 < sd(robust, "b")[1] / sd(fit, "b")[1] < 1.6
+    assert sd(robust, "tau") == pytest.approx(sd(fit, "tau"), rel=0.15)
+
+
+def test_zero_sum_effects_are_group_effects_and_categories_are_not():
+    with pm.Model() as model:
+        pm.Normal("y", pm.ZeroSumNormal("u", shape=40)[GROUP], observed=Y)
+        pm.Categorical("z", pm.Dirichlet("p", np.ones(8)), observed=GROUP % 8)
+        pm.Normal("w", np.vander(X[:, 1], 6) @ pm.Normal("b", shape=6), observed=Y)
+    objective = Objective(model)
+    assert [p.name for p in find_group_effects(objective, objective.start + 0.1)] == ["u"]
+    lkj = Objective(FAMILIES["lkj"]())
+    assert not find_group_effects(lkj, lkj.start + 0.1)
+
+
+def test_nested_effects_and_empty_groups_are_local():
+    with pm.Model() as model:
+        school = pm.Normal("school", pm.Normal("mu"), pm.HalfNormal("tau"), shape=11)
+        classes = pm.Normal("class", school[np.arange(40) // 4], shape=40)
+        pm.Normal("y", classes[GROUP], observed=Y)
+    objective = Objective(model)
+    [grouping] = pmr.Clustered(GROUP // 4).units(objective.rows).groupings
+    found = find_locals(objective, grouping, RNG.normal(size=objective.size))
+    assert np.array(objective.labels)[~found.entries].tolist() == ["mu", "tau_log__"]
+    assert np.bincount(found.prior_unit[found.prior_unit >= 0]).tolist() == [5] * 10
