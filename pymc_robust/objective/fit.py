@@ -33,6 +33,8 @@ class Fit:
         Those draws, unconstrained: one row a draw, one chain after another.
     logp
         The log density that the sampler stored, if the model reproduces it.
+    approximate
+        If `theta` was made from variational draws, those.
     """
 
     objective: Objective
@@ -40,6 +42,12 @@ class Fit:
     posterior: xr.Dataset
     theta: Floats
     logp: xr.DataArray | None
+    approximate: Floats | None = None
+
+    @property
+    def given(self) -> Floats:
+        """The draws that the user gave, as θ."""
+        return self.theta if self.approximate is None else self.approximate
 
     @cached_property
     def rhat(self) -> Floats:

@@ -10,8 +10,9 @@ from pymc_robust.objective import read_fit
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.posterior import rewritten_posterior
 from pymc_robust.stats.estimate import estimate, pose
-from pymc_robust.stats.moving import moved_draws
+from pymc_robust.stats.moving import moved_draws, stretch
 from pymc_robust.stats.sandwich import SQUARE, as_dataset, attributes
+from pymc_robust.stats.variational import completed
 
 STALE_GROUPS = {
     "log_likelihood",
@@ -31,6 +32,7 @@ def adjust(
     var_names: Names = None,
     likelihood: Names = None,
     model: Any = None,
+    variational: bool = False,
     random_seed: Seed = 0,
 ) -> xr.DataTree:
     """Give a posterior the spread that its centre really has from sample to sample.
@@ -52,6 +54,9 @@ def adjust(
         default, the observed variables.
     model : pymc.Model or bambi.Model, optional
         The model that was fitted, on the same data. By default, that of the `with` block.
+    variational : bool
+        True for draws from `pm.fit`. Their lost correlations are repaired too, and so is the small
+        error that the optimiser left in their centre.
     random_seed : int or Generator, optional
         Used only to draw missing observations again.
 
@@ -69,11 +74,12 @@ def adjust(
     True
     """
     fit = read_fit(idata, model, likelihood)
+    fit = completed(fit, design) if variational else fit
     result = estimate(pose(fit, design, var_names))
     attrs = attributes(result, "adjust")
     posterior = rewritten_posterior(fit, moved_draws(result), random_seed).assign_attrs(attrs)
     adjustment = as_dataset(result, "adjust")
-    adjustment["matrix"] = (SQUARE, result.frame.root @ result.matrix @ result.frame.inverse)
+    adjustment["matrix"] = (SQUARE, stretch(result))
     if fit.logp is not None:
         adjustment["unadjusted_logp"] = fit.logp
     groups: dict[str, Any] = {

@@ -18,6 +18,7 @@ from pymc_robust.stats.diagnosis import Diagnosis
 from pymc_robust.stats.estimate import Estimate, estimate, pose
 from pymc_robust.stats.moving import moved_draws
 from pymc_robust.stats.sandwich import attributes
+from pymc_robust.stats.variational import completed
 from pymc_robust.stats.widths import judge
 
 
@@ -28,13 +29,14 @@ def diagnose(
     var_names: Names = None,
     likelihood: Names = None,
     model: Any = None,
+    variational: bool = False,
     random_seed: Seed = 0,
 ) -> Diagnosis:
     """Say how far off each parameter's interval is, and what to do about it.
 
     Parameters
     ----------
-    idata, design, var_names, likelihood, model
+    idata, design, var_names, likelihood, model, variational
         As for `adjust`.
     random_seed : int or Generator, optional
         For the data sets that are simulated to learn how much a right model's widths stray.
@@ -52,10 +54,13 @@ def diagnose(
     from arviz_base import rcParams  # PyMC leaves this import until it is needed, too.
 
     fit = read_fit(idata, model, likelihood)
+    fit = completed(fit, design) if variational else fit
     result = estimate(pose(fit, design, var_names))
-    labels, before, after = _on_users_scale(result, var_names)
+    moved = moved_draws(result)
+    labels, before, after = _on_users_scale(result, moved, var_names)
     sd, robust_sd = before.std(axis=0, ddof=1), after.std(axis=0, ddof=1)
-    axes = np.linalg.lstsq(result.frame.coordinates(fit.theta), before - before.mean(axis=0))[0]
+    z = result.frame.coordinates(fit.given)
+    axes = np.linalg.lstsq(z - z.mean(axis=0), before - before.mean(axis=0))[0]
     verdict = judge(result, normalised(axes.T).T, np.random.default_rng(random_seed))
     level = rcParams["stats.ci_prob"]
     coverage = 2 * scipy.special.ndtr(scipy.special.ndtri((1 + level) / 2) * sd / robust_sd) - 1
@@ -78,9 +83,11 @@ def diagnose(
     return Diagnosis(dataset.assign_attrs(ci_prob=level, detectable=detectable))
 
 
-def _on_users_scale(result: Estimate, var_names: Names) -> tuple[np.ndarray, Floats, Floats]:
+def _on_users_scale(
+    result: Estimate, moved: Floats, var_names: Names
+) -> tuple[np.ndarray, Floats, Floats]:
     """The corrected quantities' labels, and their draws before and after the adjustment."""
-    objective, theta = result.problem.objective, result.problem.fit.theta
+    objective, theta = result.problem.objective, result.problem.fit.given
     corrected = np.isin(np.arange(objective.size), result.frame.targets)
     free = {p.name: p for p in objective.parameters} | {
         p.value_name: p for p in objective.parameters
@@ -88,7 +95,7 @@ def _on_users_scale(result: Estimate, var_names: Names) -> tuple[np.ndarray, Flo
     asked = free if var_names is None else as_names(var_names, "var_names")
     names = list(dict.fromkeys(free[name].name if name in free else name for name in asked))
     names = [name for name in names if name not in free or corrected[free[name].where].any()]
-    before, after = (objective.constrain(draws, names) for draws in (theta, moved_draws(result)))
+    before, after = (objective.constrain(draws, names) for draws in (theta, moved))
     labels, shown = [], []
     for name, draws in before.items():
         dims = objective.model.named_vars_to_dims.get(name) or ()

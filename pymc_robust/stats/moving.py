@@ -28,6 +28,16 @@ def moved_draws(result: Estimate) -> Floats:
     return _inside_support(problem.objective, theta, shifts, stretched)
 
 
+def stretch(result: Estimate) -> Floats:
+    """The matrix A that stretches the reported parameters, from the draws that the user gave."""
+    frame, fit = result.frame, result.problem.fit
+    matrix = frame.root @ result.matrix @ frame.inverse
+    if fit.approximate is None:
+        return matrix
+    given, completed = (x[:, frame.targets] for x in (fit.approximate, fit.theta))
+    return matrix @ np.linalg.lstsq(given - given.mean(axis=0), completed)[0].T
+
+
 def _inside_support(objective: Objective, theta: Floats, shifts: Floats, z: Floats) -> Floats:
     """Shorten any move that crosses a constraint which no transform guards."""
     moved = theta + shifts

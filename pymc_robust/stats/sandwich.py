@@ -10,6 +10,7 @@ from pymc_robust.designs import Design
 from pymc_robust.objective import read_fit
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.stats.estimate import Estimate, estimate, pose
+from pymc_robust.stats.variational import completed
 
 SQUARE = ("rows", "columns")
 
@@ -23,12 +24,13 @@ def sandwich(
     model: Any = None,
     at: Literal["posterior", "mle"] = "posterior",
     jackknife: bool = True,
+    variational: bool = False,
 ) -> xr.Dataset:
     """Estimate how much a fit's centre varies from sample to sample, right model or not.
 
     Parameters
     ----------
-    idata, design, var_names, likelihood, model
+    idata, design, var_names, likelihood, model, variational
         As for `adjust`.
     at : {"posterior", "mle"}
         "posterior" gives the covariance that `adjust` aims at, with the prior's share. "mle" gives
@@ -53,7 +55,9 @@ def sandwich(
     """
     if at not in ("posterior", "mle"):
         raise ValueError(f'`at` must be "posterior" or "mle", but got {at!r}.')
-    problem = pose(read_fit(idata, model, likelihood), design, var_names, joint=at == "mle")
+    fit = read_fit(idata, model, likelihood)
+    fit = completed(fit, design) if variational else fit
+    problem = pose(fit, design, var_names, joint=at == "mle")
     result = as_dataset(estimate(problem, at, jackknife), "sandwich")
     return result.assign_attrs(at=at, jackknife=int(jackknife))
 

@@ -73,6 +73,7 @@ def _can_simulate(result: Estimate) -> bool:
     return (
         not result.kinked
         and not result.kept
+        and problem.fit.approximate is None
         and not result.frame.has_followers
         and len(objective.rows) * objective.size**2 < 2e6
         and min(result.dof, len(objective.rows)) < 2000

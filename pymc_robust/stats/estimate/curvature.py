@@ -70,11 +70,11 @@ def cloud_probes(frame: Frame, cloud: Floats) -> Probes:
         yield frame.point(-z), frame.basis
 
 
-def measure(problem: Problem, frame: Frame, probes: Probes) -> Gradients:
+def measure(problem: Problem, frame: Frame, probes: Probes, most: int = 0) -> Gradients:
     """Regress the gradients on z, with more points until the curvature is known to 1%."""
     objective, weights = problem.objective, problem.true_prior.astype(float)
     rows: list[tuple[Floats, Floats, Floats, float]] = []
-    taken, wanted, most = 0, 2 * frame.size + 30, max(MOST_POINTS, 4 * frame.size)
+    taken, wanted, most = 0, 2 * frame.size + 30, max(MOST_POINTS, 4 * frame.size, most)
     while True:
         for theta, basis in islice(probes, wanted - taken):
             terms, data = objective.gradient(theta)

@@ -76,6 +76,8 @@ def estimate(
         shares = ((basis.T @ frame.axes) ** 2).sum(axis=0)
         names |= dict.fromkeys(problem.labels[shares > 0.2].tolist(), reason)
     spread, nominal = (frame.inverse @ f.root for f in (reading.source, reading.posterior.frame))
+    if problem.fit.approximate is not None:
+        nominal = frame.inverse @ Frame.whitening(problem.fit.given, problem.targets).root
     result = replace(
         result,
         spread=spread @ spread.T,
