@@ -10,6 +10,7 @@ from pymc_robust.core.arrays import Bools, Floats, Ints, quoted
 from pymc_robust.core.linalg import normalised, null_space
 from pymc_robust.designs import Design, Independent, Units
 from pymc_robust.designs.base import MIN_UNITS
+from pymc_robust.distributions.density import is_linked
 from pymc_robust.objective import Fit, Objective
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.structure import Locals, find_group_effects, find_locals
@@ -75,6 +76,11 @@ def resolve_units(fit: Fit, design: Design | None) -> Units:
         raise TypeError(
             f"`design` must be a design, but got {type(design).__name__}. For cluster labels, "
             "pass `design=pmr.Clustered(labels)`."
+        )
+    if design is None and (linked := [v.name for v in fit.objective.graph.data if is_linked(v)]):
+        raise ValueError(
+            f"The rows of {quoted(linked)} read one another's values, so they are not independent. "
+            "Pass a simulator of the true model as `design`, or a design such as `pmr.Spatial`."
         )
     units = (design or Independent()).units(fit.objective.rows)
     if design is None and (effects := find_group_effects(fit.objective, fit.theta[0])):
