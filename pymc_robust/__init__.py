@@ -4,7 +4,7 @@ from pymc_robust.designs import Clustered, Design, Independent, Serial, Spatial,
 from pymc_robust.distributions import Composite, Fractional, Gibbs, composite, losses
 from pymc_robust.plots import plot_adjustment, plot_influence
 from pymc_robust.stats import Diagnosis, adjust, diagnose, sandwich
-from pymc_robust.transforms import temper, weight
+from pymc_robust.transforms import curvature, temper, weight
 
 __version__ = "0.1.0"
 
@@ -21,6 +21,7 @@ __all__ = [
     "Survey",
     "adjust",
     "composite",
+    "curvature",
     "diagnose",
     "losses",
     "plot_adjustment",

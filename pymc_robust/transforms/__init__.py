@@ -1,6 +1,7 @@
 """A model in, a new model out. The model that was given is never changed."""
 
+from pymc_robust.transforms.curvature import curvature
 from pymc_robust.transforms.temper import temper
 from pymc_robust.transforms.weight import weight
 
-__all__ = ["temper", "weight"]
+__all__ = ["curvature", "temper", "weight"]
