@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_robust.core.arrays import Floats, Ints
+from pymc_robust.designs.resampling import Exchangeable, Resampler
 from pymc_robust.designs.rows import Rows
 
 MIN_UNITS = 5
@@ -84,6 +85,17 @@ class Design(ABC):
     @abstractmethod
     def units(self, rows: Rows) -> Units:
         """Resolve the design against a model's data terms."""
+
+    def resampler(self, units: Units) -> Resampler:
+        """How to resample the units. A design whose units are not independent overrides this."""
+        grouping, *others = units.groupings
+        if others or grouping.combine:
+            raise ValueError(
+                f"Assuming {units.description}, the data do not fall into independent pieces that "
+                "could be resampled. Use `pmr.adjust`, which serves this design, or pass "
+                "`pmr.Clustered` with one set of clusters that are large enough to be independent."
+            )
+        return Exchangeable(grouping.copies, units.dof)
 
 
 def group(rows: Rows, codes: Ints, labels: pd.Index) -> Grouping:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from pymc_robust.core.kernels import bartlett, cosine_covariance
 from pymc_robust.designs.base import MIN_UNITS, Design, Grouping, Units
+from pymc_robust.designs.resampling import Blocks, Resampler
 from pymc_robust.designs.rows import Rows
 from pymc_robust.designs.times import as_numbers, as_steps
 
@@ -67,3 +68,12 @@ class Serial(Design):
         )
         dof = 1 / kernel.mean(grouping.copies, power=2)
         return Units((grouping,), dof, f"{description}, within {self.lags} lags")
+
+    def resampler(self, units: Units) -> Resampler:
+        """Resample blocks of `lags + 1` steps, or by default of 1.3 √n of the n times."""
+        labels = units.groupings[0].labels
+        if self.lags is None:
+            return Blocks(np.arange(len(labels)), round(1.3 * np.sqrt(len(labels))))
+        # Past the length of a block, the size of a gap makes no difference.
+        gaps = np.diff(as_steps(as_numbers(pd.Series(labels)))).clip(max=self.lags + 1)
+        return Blocks(np.cumsum([0, *gaps], dtype=np.intp), self.lags + 1)

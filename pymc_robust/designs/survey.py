@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from pymc_robust.designs.base import (
     per_unit,
 )
 from pymc_robust.designs.independent import Independent
+from pymc_robust.designs.resampling import Resampler, Stratified
 from pymc_robust.designs.rows import Rows
 
 
@@ -81,6 +82,11 @@ class Survey(Design):
             + ("stratum" if len(strata) == 1 else "strata"),
             single_terms=len(psus) == rows.used.sum(),
         )
+
+    def resampler(self, units: Units) -> Resampler:
+        """Resample PSUs within strata."""
+        strata = cast(Strata, units.groupings[0].combine)
+        return Stratified(strata.copies, units.dof, strata.stratum, strata.factor)
 
     def _population(self, rows: Rows, strata: Grouping, sampled: Floats) -> Floats:
         given = self.population_psus

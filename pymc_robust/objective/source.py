@@ -42,6 +42,8 @@ def read_source(model: Any) -> Source:
         model = BaseModel.get_context(error_if_none=False)
         if model is None:
             raise TypeError("No model: call this inside `with model:`, or pass `model=`.")
+    if isinstance(model, Source):
+        return model
     if isinstance(model, BaseModel):
         return Source(model)
     if any(kind.__module__ == "bambi.models" for kind in type(model).__mro__):

@@ -28,15 +28,19 @@ class Locals:
         Which entries of θ are local. The effects of groups without data are among them.
     prior_unit
         For each of the prior's terms, the unit whose locals alone it uses, or a negative number.
+    unit
+        For each entry of θ, the unit that alone uses it, or a negative number.
     """
 
     entries: Bools
     prior_unit: Ints
+    unit: Ints
 
     @classmethod
     def none(cls, objective: Objective) -> "Locals":
         """No parameter is local."""
-        return cls(np.zeros(objective.size, bool), np.full(objective.prior_size, UNUSED))
+        shared = np.full(objective.size, SHARED)
+        return cls(shared >= 0, np.full(objective.prior_size, UNUSED), shared)
 
 
 def find_locals(objective: Objective, grouping: Grouping, theta: Floats) -> Locals:
@@ -64,7 +68,7 @@ def find_locals(objective: Objective, grouping: Grouping, theta: Floats) -> Loca
     for parameter in objective.parameters:
         if entries[parameter.where].any():
             entries[parameter.where] |= unit[parameter.where] == UNUSED
-    return Locals(entries, prior_unit)
+    return Locals(entries, prior_unit, unit)
 
 
 def find_group_effects(objective: Objective, theta: Floats) -> list[Parameter]:

@@ -1,0 +1,224 @@
+"""One posterior by nutpie's NUTS: started warm, checked on its own, and retried if it fails."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_robust.core.arrays import Bools, Floats, Seed
+from pymc_robust.core.draws import split_rhat
+from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.refit.density import Density, compiled_density
+from pymc_robust.objective.refit.units import typical_point
+
+MAX_RHAT = 1.05
+MAX_DIVERGENT = 0.01
+# Each attempt's tuning steps, its target acceptance rate, and by how much it is thinned.
+ATTEMPTS = ((150, 0.8, 1), (400, 0.95, 2), (800, 0.99, 4))
+
+
+@dataclass(frozen=True)
+class Warm:
+    """Draws from a similar posterior, which give a refit its start and its coordinates.
+
+    Attributes
+    ----------
+    theta
+        One row a draw.
+    correlated
+        The entries whose correlations are undone. By default all, if the draws are enough.
+    level
+        The first of `ATTEMPTS` that is worth making.
+    """
+
+    theta: Floats
+    correlated: Bools | None = None
+    level: int = 0
+
+    def maps(self) -> tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]:
+        """The maps from round coordinates to θ, and from θ's gradient to theirs."""
+        center, scale = self.theta.mean(axis=0), self.theta.std(axis=0)
+        scale = np.where(scale > 0, scale, 1.0)
+        dense = np.arange(len(scale))[slice(None) if self.correlated is None else self.correlated]
+        if not 1 < len(dense) <= len(self.theta) / 5:
+            return lambda z: center + scale * z, lambda gradient: scale * gradient
+        standard = (self.theta - center)[:, dense] / scale[dense]
+        values, vectors = np.linalg.eigh(standard.T @ standard / len(standard))
+        root = scale[dense, None] * (vectors * np.sqrt(values.clip(1e-12))) @ vectors.T
+        if len(dense) == len(scale):
+            return lambda z: center + root @ z, lambda gradient: gradient @ root
+
+        def stretch(vector: Floats, matrix: Floats) -> Floats:
+            result = scale * vector
+            result[dense] = matrix @ vector[dense]
+            return result
+
+        return lambda z: center + stretch(z, root), lambda gradient: stretch(gradient, root.T)
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Draws from one posterior. Use them only if `fault` is None.
+
+    Attributes
+    ----------
+    chains
+        θ, with axes (chain, draw, entry).
+    logp, diverging
+        For each chain and draw.
+    attempts, level
+        How many runs it took, and which of `ATTEMPTS` the last one was.
+    """
+
+    chains: Floats
+    logp: Floats
+    diverging: Bools
+    attempts: int = 1
+    level: int = 0
+
+    @property
+    def theta(self) -> Floats:
+        """One row a draw, one chain after another."""
+        return self.chains.reshape(-1, self.chains.shape[-1])
+
+    @property
+    def warm(self) -> Warm:
+        """A start for refits of similar posteriors."""
+        return Warm(self.theta, level=min(self.level, 1))
+
+    @cached_property
+    def rhat(self) -> float:
+        """The largest split R-hat of any entry's ranks. NaN if the draws never move."""
+        ranks = self.theta.argsort(axis=0, kind="stable").argsort(axis=0)
+        moved = np.ptp(self.chains, axis=1).all()
+        return float(split_rhat(ranks.reshape(self.chains.shape)).max()) if moved else np.nan
+
+    @property
+    def fault(self) -> str | None:
+        """What is wrong with the draws, if anything."""
+        if not np.isfinite(self.logp).all():
+            return "the sampler found no point of finite density"
+        if self.diverging.mean() > MAX_DIVERGENT:
+            return f"over {MAX_DIVERGENT:.0%} of the draws diverged"
+        return None if self.rhat <= MAX_RHAT else f"R-hat is above {MAX_RHAT}"
+
+
+def refit(
+    objective: Objective,
+    random_seed: Seed,
+    *,
+    weights: Floats | None = None,
+    eta: float | None = None,
+    warm: Warm | None = None,
+    draws: int = 250,
+    chains: int = 2,
+) -> Refit:
+    """Sample a model's posterior on its present data. Only a model's first refit compiles.
+
+    Parameters
+    ----------
+    weights
+        Multiplies each data term, on top of the model's own weights.
+    eta
+        Replaces the model's learning rate.
+    warm
+        An earlier refit's `warm`. Without it, a first run finds the posterior.
+    draws
+        For each chain.
+    """
+    rng = np.random.default_rng(random_seed)
+    if eta is not None:
+        if not objective.eta:
+            raise ValueError("The model's `eta` is 0, which leaves no data. Give it another.")
+        weights = np.full(len(objective.rows), eta / objective.eta) * (
+            1 if weights is None else weights
+        )
+    density = compiled_density(objective, weights)
+    if warm is None:
+        starts = np.array([typical_point(objective, rng) for _ in range(20)])
+        cold = Warm(starts, np.zeros(objective.size, bool))
+        warm = _run(density, cold, rng, chains, max(draws, 250), 500, 0.8).warm
+    return sample(density, warm, rng, draws, chains)
+
+
+def sample(
+    density: Density, warm: Warm, rng: np.random.Generator, draws: int = 250, chains: int = 2
+) -> Refit:
+    """Sample any density. A fault, or any divergence at first, brings a more careful run."""
+    for attempt, level in enumerate(range(warm.level, len(ATTEMPTS)), 1):
+        result = replace(
+            _run(density, warm, rng, chains, draws, *ATTEMPTS[level]), attempts=attempt, level=level
+        )
+        if not result.fault and (level or not result.diverging.any()):
+            break
+        if np.isfinite(result.rhat):
+            warm = replace(warm, theta=result.theta)
+    return result
+
+
+def _run(
+    density: Density,
+    warm: Warm,
+    rng: np.random.Generator,
+    chains: int,
+    draws: int,
+    tune: int,
+    target_accept: float,
+    thin: int = 1,
+) -> Refit:
+    import nutpie
+    import pyarrow
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    size = warm.theta.shape[1]
+    to_theta, pull_back = warm.maps()
+    # Compile here, where Ctrl-C is heard, and not on the sampler's thread.
+    density(to_theta(np.zeros(size)))
+
+    def logp(z: Floats) -> tuple[float, Floats]:
+        value, gradient = density(to_theta(z))
+        return float(value), pull_back(gradient)
+
+    def start(seed: int) -> Floats:
+        own = np.random.default_rng(seed)
+        return own.normal(size=size) * own.uniform(0.1, 1.5)
+
+    model = from_pyfunc(
+        size,
+        lambda: logp,
+        lambda *_: lambda z: {"theta": to_theta(z)},
+        [np.dtype(float)],
+        [(size,)],
+        ["theta"],
+        make_initial_point_fn=start,
+    )
+    running = nutpie.sample(
+        model,
+        draws=draws * thin,
+        tune=tune,
+        chains=chains,
+        cores=1,
+        seed=int(rng.integers(2**63)),
+        target_accept=target_accept,
+        progress_bar=False,
+        return_raw_trace=True,
+        blocking=False,
+    )
+    try:
+        values, stats = running.wait().get_arrow_trace()
+    except RuntimeError:
+        nothing = np.full((chains, draws), np.nan)
+        return Refit(np.resize(warm.theta, (chains, draws, size)), nothing, nothing > 0)
+    finally:
+        del running
+
+    def column(batches: list, name: str) -> np.ndarray:
+        return np.array([np.asarray(batch.column(name))[tune:] for batch in batches])
+
+    theta = np.array([pyarrow.array(batch.column("theta")).flatten() for batch in values])
+    return Refit(
+        theta.reshape(chains, -1, size)[:, tune::thin],
+        column(stats, "logp")[:, ::thin],
+        column(stats, "diverging").reshape(chains, draws, thin)[..., 0],
+    )
