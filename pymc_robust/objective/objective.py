@@ -79,6 +79,11 @@ class Objective:
         self.rows, self._etas = read_rows(model, graph, self._term_shapes, self.source.columns)
         self.prior_size = sum(map(prod, self._prior_shapes))
 
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Reading the model again is quicker than sending its programs.
         names = [variable.name for variable in self.graph.data]

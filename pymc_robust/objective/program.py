@@ -164,6 +164,14 @@ def _second(first: Any, second: Any) -> Any:
     return np.broadcast_to(second, np.broadcast_shapes(first.shape, second.shape)).copy()
 
 
+def _switch(test: Any, yes: Any, no: Any) -> Any:
+    """Most switches guard against a case that never arises, and then nothing need be copied."""
+    taken = no if not test.any() else yes if test.all() else None
+    if taken is not None and taken.shape == np.broadcast(test, yes, no).shape:
+        return taken
+    return np.where(test, yes, no)
+
+
 # PyTensor has no NumPy function on record for these, and would loop over elements in Python.
 _UFUNCS: dict[type, Callable[..., Any]] = {
     ps.Cast: np.asarray,
@@ -183,6 +191,8 @@ def _ufunc(node: Apply) -> Callable[..., Any] | None:
     function = import_func_from_string(spec[0]) if spec else _UFUNCS.get(type(scalar))
     if function is None:
         return None
+    if isinstance(scalar, ps.Switch):
+        function = _switch
     dtype = np.dtype(node.outputs[0].type.dtype)
     if spec and spec[1] != len(node.inputs):
         return lambda *x: np.asarray(reduce(function, [np.asarray(x[0], dtype), *x[1:]]), dtype)

@@ -1,6 +1,7 @@
 """A result in, a PlotCollection out. ArviZ and Matplotlib are imported only when a plot is made."""
 
 from pymc_robust.plots.adjustment import plot_adjustment
+from pymc_robust.plots.coverage import plot_coverage
 from pymc_robust.plots.influence import plot_influence
 
-__all__ = ["plot_adjustment", "plot_influence"]
+__all__ = ["plot_adjustment", "plot_coverage", "plot_influence"]

@@ -1,0 +1,83 @@
+"""Where the maximum moves under new weights, to second order, with no pass over the data."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from pymc_robust.core.arrays import Floats
+from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.refit.optimum import Optimum, surface, unit_scores
+from pymc_robust.objective.refit.units import Resampling
+
+LEAST_TERMS = 2000
+MAX_PARAMETERS = 30
+MAX_CELLS = 30_000_000
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The weighted gradient as a quadratic in z, whose linear part is exact in the weights.
+
+    Attributes
+    ----------
+    units
+        One column a unit: its score, then its curvature's upper triangle.
+    gradient, curvature, skew
+        The first three derivatives on the full data; the second with its sign turned.
+    """
+
+    units: np.ndarray
+    gradient: Floats
+    curvature: Floats
+    skew: Floats
+
+    @classmethod
+    def of(
+        cls, objective: Objective, resampling: Resampling, optimum: Optimum, prior: bool
+    ) -> "Forecast | None":
+        """Measure the derivatives, or give None if that would not repay its time and memory."""
+        size, (center, basis) = objective.size, (optimum.center, optimum.basis)
+        shape = (size * (size + 3) // 2, len(resampling.grouping))
+        if len(objective.rows) < LEAST_TERMS or size > MAX_PARAMETERS or np.prod(shape) > MAX_CELLS:
+            return None
+        function, axes = surface(objective, center, basis, None, prior), np.eye(size)
+        scores, gradient = (
+            unit_scores(objective, resampling, center, basis),
+            function(0 * axes[0])[1],
+        )
+        units, filled, step = np.empty(shape, np.float32), size, 1e-4
+        units[:size] = scores
+        for j in range(size):
+            moved = unit_scores(objective, resampling, center + step * basis[:, j], basis[:, j:])
+            units[filled : filled + size - j] = (scores[j:] - moved) / step
+            filled += size - j
+        step = 0.1
+        ahead, behind = (np.array([function(s * z)[1] for z in axes]) for s in (step, -step))
+        skew = np.empty((size, size, size))
+        for j, k in combinations_with_replacement(range(size), 2):
+            if j == k:
+                skew[j, j] = ahead[j] + behind[j] - 2 * gradient
+            else:
+                both = function(step * (axes[j] + axes[k]))[1]
+                skew[j, k] = skew[k, j] = both - ahead[j] - ahead[k] + gradient
+        return cls(units, gradient, (behind - ahead) / (2 * step), skew / step**2)
+
+    def __call__(self, weights: list[Floats], tilts: Floats) -> tuple[Floats, Floats]:
+        """Each draw's maximum, and a guess at its error: the series' next term, if geometric."""
+        size = len(self.gradient)
+        sums = (np.array(weights, np.float32) - 1) @ self.units.T
+        pull = sums[:, :size] + self.gradient + tilts
+        curvatures = np.empty((len(sums), size, size))
+        rows, columns = np.triu_indices(size)
+        curvatures[:, rows, columns] = curvatures[:, columns, rows] = sums[:, size:]
+        curvatures += self.curvature
+        inverse = np.linalg.pinv(self.curvature)
+        z = first = pull @ inverse
+        with np.errstate(all="ignore"):
+            for _ in range(8):
+                bent = np.tensordot(z, self.skew, 1) / 2 - curvatures
+                step = (pull + np.einsum("dj,djk->dk", z, bent)) @ inverse
+                z = z + step
+            change, whole, last = (np.abs(x).max(axis=1) for x in (z - first, first, step))
+            return z, change**2 / whole + last

@@ -1,0 +1,164 @@
+"""A model's maximum on the full data, and coordinates in which its bootstrap is round."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_robust.core.arrays import Floats, quoted
+from pymc_robust.core.ascent import Summit, Surface, ascend
+from pymc_robust.core.linalg import apply, positive_part, power
+from pymc_robust.core.lines import local_curvature
+from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.refit.units import Resampling, typical_point
+
+ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """θ = center + basis @ z, with the maximum at z = 0 and a spread of about 1 in each z.
+
+    Attributes
+    ----------
+    curvature, prior
+        H and its part P, in z, averaged over that spread so that a kinked loss has them too.
+    """
+
+    center: Floats
+    basis: Floats
+    curvature: Floats
+    prior: Floats
+
+
+def surface(
+    objective: Objective, center: Floats, basis: Floats, weights: Floats | None, prior: bool
+) -> Surface:
+    """The weighted log-likelihood, with or without the log prior, and its gradient in z."""
+    kept = slice(None) if weights is None or weights.all() else weights > 0
+
+    def evaluate(z: Floats) -> tuple[float, Floats]:
+        theta = center + basis @ z
+        terms, gradient = objective.gradient(theta, weights)
+        with np.errstate(all="ignore"):
+            value = terms.sum() if weights is None else weights[kept] @ terms[kept]
+            if prior:
+                factors, pull = objective.prior_gradient(theta)
+                value, gradient = value + factors.sum(), gradient + pull
+            return float(value), gradient @ basis
+
+    return evaluate
+
+
+def unit_scores(
+    objective: Objective, resampling: Resampling, theta: Floats, directions: Floats
+) -> Floats:
+    """Each unit's derivative (columns), over all its copies, along each direction (rows)."""
+    return np.array([resampling.by_unit(row) for row in objective.scores(theta, directions).T])
+
+
+def variability(resampling: Resampling, scores: Floats) -> Floats:
+    """The covariance of the sum of `unit_scores`, under the design."""
+    copies = resampling.grouping.copies
+    return resampling.grouping.covariance((scores / copies).T - scores.sum(axis=1) / copies.sum())
+
+
+def find_optimum(objective: Objective, resampling: Resampling, prior: bool) -> Optimum:
+    """Climb from two starts, keep the higher, and measure its neighbourhood."""
+    identity, other = np.eye(objective.size), typical_point(objective, 1)
+    summit, basis = _climb(objective, typical_point(objective, 0), prior)
+    function = surface(objective, other, basis, None, prior)
+    rival = ascend(function, 0 * other, identity, 0.1, 1e3, 50 + 2 * objective.size)
+    if rival.height > summit.height + 0.1:
+        summit, basis = _climb(objective, other + basis @ rival.point, prior)
+    center = summit.point
+    _check_summit(objective, summit, basis, prior)
+    curvature = identity
+    for _ in range(ROUNDS):
+        pull = _prior_curvature(objective, center, basis) if prior else 0 * identity
+        scores = unit_scores(objective, resampling, center, basis)
+        inverse = np.linalg.inv(curvature)
+        spread = inverse @ (variability(resampling, scores) + pull) @ inverse
+        # Too few units can leave a direction with no spread at all.
+        root = apply(spread, lambda v: np.sqrt(v.clip(max(1e-4 * v.max(), 1e-20))))
+        basis, expected = basis @ root, root @ curvature @ root
+        measured = _curvature(surface(objective, center, basis, None, prior), objective.size)
+        whiten = power(expected, -0.5)
+        values, vectors = np.linalg.eigh(whiten @ measured @ whiten)
+        half = power(expected, 0.5) @ vectors
+        curvature = (half * np.abs(values).clip(0.1, 10)) @ half.T
+        if 0.7 < values[0] and values[-1] < 1.4:
+            break
+    pull = _prior_curvature(objective, center, basis) if prior else 0 * identity
+    return Optimum(center, basis, curvature, pull)
+
+
+def _climb(objective: Objective, center: Floats, prior: bool) -> tuple[Summit, Floats]:
+    """Take turns to climb and to make the curvature round, until both have settled."""
+    size, origin = objective.size, np.zeros(objective.size)
+    basis = np.diag(_scales(surface(objective, center, np.eye(size), None, prior), size))
+    settled = False
+    for _ in range(ROUNDS):
+        here = surface(objective, center, basis, None, prior)
+        summit = ascend(here, origin, np.eye(size), 1e-3, 10, 100 + 10 * size)
+        center = center + basis @ summit.point
+        here = surface(objective, center, basis, None, prior)
+        values, vectors = np.linalg.eigh(_curvature(here, size))
+        settled = 0.3 < values[0] and values[-1] < 3
+        basis = basis @ (vectors / np.sqrt(np.abs(values).clip(1e-2, 1e4))) @ vectors.T
+        if settled and summit.converged:
+            break
+    return Summit(center, summit.height, settled and summit.converged), basis
+
+
+def _scales(function: Surface, size: int) -> Floats:
+    """For each entry, about the step over which the function bends by 1."""
+    height, scales = function(np.zeros(size))[0], np.ones(size)
+    for entry, axis in enumerate(np.eye(size)):
+        for _ in range(20):
+            step = scales[entry] * axis
+            bend = abs(function(step)[0] + function(-step)[0] - 2 * height)
+            scales[entry] /= np.fmin(np.sqrt(max(bend, 1)), 30)
+            if bend < 900:
+                break
+    return scales
+
+
+def _curvature(function: Surface, size: int) -> Floats:
+    """Averaged over a step of 1, or a shorter one if that leaves the support."""
+    for step in (1, 0.1, 1e-3):
+        with np.errstate(all="ignore"):
+            curvature = local_curvature(lambda z: function(z)[1], size, step)
+        if np.isfinite(curvature).all():
+            return curvature
+    return np.zeros((size, size))
+
+
+def _prior_curvature(objective: Objective, center: Floats, basis: Floats) -> Floats:
+    def prior(z: Floats) -> tuple[float, Floats]:
+        return 0.0, objective.prior_gradient(center + basis @ z)[1] @ basis
+
+    return positive_part(_curvature(prior, objective.size))
+
+
+def _check_summit(objective: Objective, summit: Summit, basis: Floats, prior: bool) -> None:
+    """Along each parameter, with the others following it, the function must fall on both sides."""
+    function = surface(objective, summit.point, basis, None, prior)
+    with np.errstate(all="ignore"):
+        widths = np.linalg.norm(basis, axis=1)
+        falls = np.array(
+            [
+                [summit.height - function(side * row / width)[0] for side in (-3, 3)]
+                for row, width in zip(basis, widths, strict=True)
+            ]
+        )
+    flat = (falls < 0.01).any(axis=1)
+    if summit.converged and not flat.any():
+        return
+    suspects = flat if flat.any() else ~np.isfinite(falls).all(axis=1)
+    labels = np.array(objective.labels)[suspects if suspects.any() else slice(None)]
+    raise ValueError(
+        f"The {'posterior' if prior else 'likelihood'} has no clear maximum in {quoted(labels)}: "
+        "it is flat there, or rises without limit or up to an edge. "
+        + ("" if prior else "Keep `prior=True`, with a proper prior. Or else: ")
+        + "`pmr.sample_bagged` needs no maximum, and also serves multilevel models."
+    )

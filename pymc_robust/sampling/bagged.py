@@ -1,0 +1,191 @@
+"""BayesBag: the posteriors of many resamples of the design's units, pooled."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_robust.core.arrays import Floats, Seed, quoted
+from pymc_robust.core.provenance import stamp
+from pymc_robust.designs import Design
+from pymc_robust.objective import Objective
+from pymc_robust.objective.layout import entry_labels
+from pymc_robust.objective.likelihood import Names
+from pymc_robust.objective.refit import (
+    Resampling,
+    Workers,
+    as_tree,
+    check_count,
+    refit,
+    seeds,
+    tally,
+    typical_point,
+)
+from pymc_robust.objective.refit.bags import Bag, Bags
+from pymc_robust.objective.refit.groups import read_locals
+from pymc_robust.objective.refit.tree import stored_names
+from pymc_robust.objective.refit.workers import check_workers
+
+MAX_SIZE = 10
+PILOT_DRAWS = 1000
+ADVICE = "Reparametrise the model (a non-centred form often helps), or give it firmer priors."
+
+
+def sample_bagged(
+    draws: int = 1000,
+    *,
+    bags: int = 50,
+    resample_size: float = 1,
+    design: Design | None = None,
+    var_names: Names = None,
+    likelihood: Names = None,
+    model: Any = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    cores: int | None = None,
+    executor: Executor | None = None,
+) -> xr.DataTree:
+    """Sample by BayesBag: pool the posteriors of resamples of the data, on one compile.
+
+    The pooled covariance is the posterior's plus the sandwich, over `resample_size`. So the
+    intervals are conservative: under a right model the variance doubles.
+
+    Parameters
+    ----------
+    draws : int
+        How many draws to keep in all. Each bag makes at least 500, to check its own convergence.
+    bags : int
+        How many resamples to fit.
+    resample_size : float
+        The size of a resample, as a multiple of the data's.
+    design : Design, optional
+        Which observations are independent, such as `Clustered(df.firm)`. By default, rows are.
+        A group that is drawn twice counts as two groups, each with its own effects.
+    var_names : str or list of str, optional
+        The variables to store. By default, the parameters and Deterministics.
+    likelihood : str or list of str, optional
+        The observed variables and Potentials that count as data. By default, the observed ones.
+    model : pymc.Model or bambi.Model, optional
+        By default, that of the `with` block.
+    random_seed : int or Generator, optional
+        The same seed gives the same draws, whatever the workers.
+    progressbar : bool
+        Whether to show progress. Ctrl-C returns the bags that have finished.
+    cores : int, optional
+        How many processes to use. By default up to four, if the work takes long enough.
+    executor : concurrent.futures.Executor, optional
+        Runs the work instead, such as Dask's `client.get_executor()`.
+
+    Returns
+    -------
+    DataTree
+        As `pm.sample` gives, with one chain that holds one bag after another. The `bagging` group
+        has each parameter's mismatch index and Monte Carlo errors, and each bag's diagnostics.
+        Bags that fail even when retried are left out with a warning. Past 10%, a ValueError is
+        raised.
+
+    Examples
+    --------
+    >>> bagged = pmr.sample_bagged(model=model, random_seed=1)  # doctest: +SKIP
+    >>> bagged.attrs["mismatch_index"]  # doctest: +SKIP
+    """
+    bags = check_count(bags, "bags", 2)
+    if check_count(draws, "draws") < bags:
+        raise ValueError(f"`draws` is the total, so {bags} bags need at least {bags}, not {draws}.")
+    if not isinstance(resample_size, Real) or not 0 < float(resample_size) <= MAX_SIZE:
+        raise ValueError(
+            f"`resample_size` is a multiple of the data's size, above 0 and at most {MAX_SIZE}, "
+            f"but got {resample_size!r}."
+        )
+    check_workers(cores, executor)
+    objective, rng = Objective(model, likelihood), np.random.default_rng(random_seed)
+    stored_names(objective, var_names)
+    job = _job(objective, design, float(resample_size), rng)
+    shares = [len(part) for part in np.array_split(np.arange(draws), bags)]
+    with Workers(job, cores, executor, progressbar) as workers:
+        finished = workers.map(list(zip(seeds(rng, bags), shares, strict=True)), "Bags")
+    faults, attempts = zip(*((bag.fault, bag.attempts) for bag in finished.values()), strict=True)
+    counts = tally(faults, attempts, bags, "bags", ADVICE)
+    good = {number: bag for number, bag in finished.items() if not bag.fault}
+    bagging = _parameters(job, list(good.values())).merge(_diagnostics(finished))
+    attrs = stamp(
+        "sample_bagged",
+        job.resampling.description,
+        bags=len(good),
+        resample_size=job.size,
+        mismatch_index=float(np.fmax.reduce(bagging["mismatch"].values)),
+        **counts,
+    )
+    theta = np.concatenate([bag.theta for bag in good.values()])
+    stats = {"bag": np.repeat(list(good), [shares[number] for number in good])[None]}
+    tree = as_tree(objective, theta[None], attrs, stats, rng, var_names)
+    tree["bagging"] = bagging.assign_attrs(attrs)
+    return tree
+
+
+def _job(objective: Objective, design: Design | None, size: float, seed: Seed) -> Bags:
+    """Refuse what cannot be bagged, and then fit the full data, from which every bag starts."""
+    point = typical_point(objective)
+    resampling = Resampling.of(objective, design, point)
+    own = read_locals(objective, resampling, point)
+    if names := [p.name for p in objective.parameters if own.entries[p.where].any()]:
+        if len(names) == len(objective.parameters):
+            raise ValueError(
+                f"Each entry of {quoted(names)} belongs to a single unit of the design, and the "
+                "units share no parameter, so resampling them shows nothing. Resample rows "
+                "instead, with `design=pmr.Independent()`."
+            )
+        if (whole := resampling.resampler.whole()) is None:
+            raise ValueError(
+                f"{quoted(names)} has effects for single units, so units must be drawn a whole "
+                "number of times. Frequency weights, strata of under five PSUs and large sampling "
+                "fractions do not allow that. Use `pmr.adjust`."
+            )
+        resampling = replace(resampling, resampler=whole)
+    pilot = refit(objective, seed, draws=PILOT_DRAWS)
+    if pilot.fault:
+        raise ValueError(f"The model does not sample on the full data: {pilot.fault}. {ADVICE}")
+    return Bags(objective, resampling, own, size, pilot.warm)
+
+
+def _parameters(job: Bags, bags: list[Bag]) -> xr.Dataset:
+    """The pooled moments, and the error in each that comes of having only so many bags."""
+
+    def error(values: Floats) -> Floats:
+        return values.std(axis=0) / np.sqrt(len(bags) - 1 or np.nan)
+
+    means = np.array([bag.mean for bag in bags])
+    squares = np.array([bag.variance for bag in bags]) + (means - means.mean(axis=0)) ** 2
+    plain, pooled = job.moments(job.pilot.theta)[1], squares.mean(axis=0)
+    # A constant entry, as on a correlation matrix's diagonal, has no index.
+    with np.errstate(all="ignore"):
+        ratio = np.where(job.size * pooled > plain, 2 * plain / (job.size * pooled), np.nan)
+        ratio[plain <= 1e-24 * means[0] ** 2] = np.nan
+        columns = {
+            "mean": means.mean(axis=0),
+            "sd": np.sqrt(pooled),
+            "plain_sd": np.sqrt(plain),
+            "mismatch": 1 - ratio,
+            "mcse_mean": error(means),
+            "mcse_sd": error(squares) / (2 * np.sqrt(pooled)),
+            "mcse_mismatch": ratio * error(squares) / pooled,
+        }
+    coords = job.objective.rows.coords
+    labels = [label for p in job.shared for label in entry_labels(p.name, p.shape, p.dims, coords)]
+    variables = {name: ("parameter", values) for name, values in columns.items()}
+    return xr.Dataset(variables, {"parameter": labels})
+
+
+def _diagnostics(bags: Mapping[int, Bag]) -> xr.Dataset:
+    columns = {
+        "r_hat": [bag.rhat for bag in bags.values()],
+        "divergences": [bag.divergences for bag in bags.values()],
+        "attempts": [bag.attempts for bag in bags.values()],
+        "failed": [bool(bag.fault) for bag in bags.values()],
+    }
+    variables = {name: ("bag", values) for name, values in columns.items()}
+    return xr.Dataset(variables, {"bag": list(bags)})

@@ -1,0 +1,91 @@
+"""One replicate of a coverage check: new data, their posterior, and its intervals."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_robust.core.arrays import Floats
+from pymc_robust.designs import Design, Units
+from pymc_robust.objective import Fit, Objective
+from pymc_robust.objective.fit import SAMPLE_DIMS
+from pymc_robust.objective.refit import Refit, Resampling, Warm, refit
+from pymc_robust.objective.refit.variants import Repeated, Resampled, on_data
+from pymc_robust.stats.estimate import estimate, pose
+from pymc_robust.stats.moving import moved_draws
+
+type Simulator = Callable[[np.random.Generator], Mapping[str, Any]]
+
+METHODS = ("plain", "adjusted")
+DRAWS_PER_CHAIN = 500
+
+
+class Replicate(NamedTuple):
+    """The intervals, with axes (method, parameter, bound), and the plain posterior's medians."""
+
+    intervals: Floats
+    medians: Floats
+    attempts: int
+    fault: str | None
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """The job that turns a seed into a replicate.
+
+    Attributes
+    ----------
+    source
+        The user's simulator, or the units to resample.
+    names, var_names
+        The variables whose intervals are checked, and the argument that `adjust` is given.
+    prob, kind
+        The intervals' probability, and "eti" or "hdi".
+    """
+
+    objective: Objective
+    source: Simulator | tuple[Units, Resampling]
+    design: Design | None
+    warm: Warm
+    names: list[str]
+    var_names: list[str] | None
+    prob: float
+    kind: str
+
+    def __call__(self, seed: int) -> Replicate:
+        """Make new data, and fit them."""
+        rng = np.random.default_rng(seed)
+        draws = max(DRAWS_PER_CHAIN, 3 * min(self.objective.size, 500))
+        if callable(self.source):
+            with on_data(self.objective, self.source(rng)) as objective:
+                warm = self.warm if objective.size == self.objective.size else None
+                fit = refit(objective, rng, warm=warm, draws=draws)
+                return self._intervals(objective, self.design, fit)
+        units, resampling = self.source
+        counts = resampling.resampler.counts(rng)
+        weights = resampling.by_term(counts)
+        fit = refit(self.objective, rng, weights=weights, warm=self.warm, draws=draws)
+        return self._intervals(Resampled(self.objective, weights), Repeated(units, counts), fit)
+
+    def values(self, objective: Objective, theta: Floats) -> Floats:
+        """The checked variables on the user's scale: one row a draw, one column an entry."""
+        draws = objective.constrain(theta, self.names).values()
+        return np.hstack([values.reshape(len(theta), -1) for values in draws])
+
+    def _intervals(self, objective: Objective, design: Design | None, fit: Refit) -> Replicate:
+        from arviz_stats.base import array_stats
+
+        nothing = np.empty(0)
+        if fit.fault:
+            return Replicate(nothing, nothing, fit.attempts, fit.fault)
+        logp = xr.DataArray(fit.logp, dims=SAMPLE_DIMS)
+        read = Fit(objective, xr.DataTree(), logp.to_dataset(name="lp"), fit.theta, logp)
+        try:
+            adjusted = moved_draws(estimate(pose(read, design, self.var_names)))
+        except ValueError as error:
+            return Replicate(nothing, nothing, fit.attempts, f"`adjust` refused: {error}")
+        draws = np.array([self.values(objective, theta) for theta in (fit.theta, adjusted)])
+        intervals = getattr(array_stats, self.kind)(draws.mT, self.prob, axis=-1)
+        return Replicate(intervals, np.median(draws[0], axis=0), fit.attempts, None)
