@@ -45,12 +45,12 @@ def plot_coverage(
     with plain_text():
         plot, (axes,) = panels(["coverage"], height=1.6 + 0.45 * len(labels))
         axes.axvline(prob, color="0.4", linestyle="--", linewidth=1, label=f"nominal, {prob:g}")
-        for method, offset, marker in zip(
-            check["method"].values, (-0.14, 0.14), "os", strict=False
+        for name, offset, marker in zip(
+            check["posterior"].values, (-0.14, 0.14), "os", strict=False
         ):
-            own = check.sel(method=method, parameter=labels)
+            own = check.sel(posterior=name, parameter=labels)
             bars = [own["coverage"] - own["lower"], own["upper"] - own["coverage"]]
-            axes.errorbar(own["coverage"], rows + offset, xerr=bars, fmt=marker, label=str(method))
+            axes.errorbar(own["coverage"], rows + offset, xerr=bars, fmt=marker, label=str(name))
         axes.set_yticks(rows, labels)
         axes.set_ylim(len(labels) - 0.5, -0.5)
         axes.set_xlim(right=1.005)

@@ -19,7 +19,7 @@ from pymc_robust.objective.likelihood import Names, as_names
 from pymc_robust.objective.refit import Resampling, Warm, Workers, check_count, seeds, tally
 from pymc_robust.objective.refit.variants import detached
 from pymc_robust.objective.refit.workers import check_workers
-from pymc_robust.sampling.replicates import METHODS, Replicates, Simulator
+from pymc_robust.sampling.replicates import POSTERIORS, Replicates, Simulator
 from pymc_robust.stats.estimate import estimate, pose
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.moving import moved_draws
@@ -72,7 +72,7 @@ def check_coverage(
     Returns
     -------
     Dataset
-        Over (`method`, `parameter`): `coverage`, its standard error `mcse`, its 95% Wilson bounds
+        Over (`posterior`, `parameter`): `coverage`, its standard error `mcse`, its 95% Wilson bounds
         `lower` and `upper`, and the intervals' median `width`. Also `truth`, and every `interval`.
 
     Examples
@@ -184,7 +184,7 @@ def _count(intervals: Floats, truth: Floats) -> xr.Dataset:
         "upper": np.clip(center + reach, share, 1),
         "width": np.median(upper - lower, axis=0),
     }
-    variables: dict[str, Any] = {name: (("method", "parameter"), v) for name, v in table.items()}
+    variables: dict[str, Any] = {name: (("posterior", "parameter"), v) for name, v in table.items()}
     variables["truth"] = ("parameter", truth)
-    variables["interval"] = (("replicate", "method", "parameter", "bound"), intervals)
-    return xr.Dataset(variables, {"method": list(METHODS), "bound": ["lower", "upper"]})
+    variables["interval"] = (("replicate", "posterior", "parameter", "bound"), intervals)
+    return xr.Dataset(variables, {"posterior": list(POSTERIORS), "bound": ["lower", "upper"]})

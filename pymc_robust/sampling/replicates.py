@@ -18,12 +18,12 @@ from pymc_robust.stats.moving import moved_draws
 
 type Simulator = Callable[[np.random.Generator], Mapping[str, Any]]
 
-METHODS = ("plain", "adjusted")
+POSTERIORS = ("plain", "adjusted")
 DRAWS_PER_CHAIN = 500
 
 
 class Replicate(NamedTuple):
-    """The intervals, with axes (method, parameter, bound), and the plain posterior's medians."""
+    """The intervals, with axes (posterior, parameter, bound), and the plain posterior's medians."""
 
     intervals: Floats
     medians: Floats

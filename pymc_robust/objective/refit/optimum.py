@@ -86,7 +86,7 @@ def find_optimum(objective: Objective, resampling: Resampling, prior: bool) -> O
         values, vectors = np.linalg.eigh(whiten @ measured @ whiten)
         half = power(expected, 0.5) @ vectors
         curvature = (half * np.abs(values).clip(0.1, 10)) @ half.T
-        if 0.7 < values[0] and values[-1] < 1.4:
+        if values[0] > 0.7 and values[-1] < 1.4:
             break
     pull = _prior_curvature(objective, center, basis) if prior else 0 * identity
     return Optimum(center, basis, curvature, pull)
@@ -103,7 +103,7 @@ def _climb(objective: Objective, center: Floats, prior: bool) -> tuple[Summit, F
         center = center + basis @ summit.point
         here = surface(objective, center, basis, None, prior)
         values, vectors = np.linalg.eigh(_curvature(here, size))
-        settled = 0.3 < values[0] and values[-1] < 3
+        settled = values[0] > 0.3 and values[-1] < 3
         basis = basis @ (vectors / np.sqrt(np.abs(values).clip(1e-2, 1e4))) @ vectors.T
         if settled and summit.converged:
             break
