@@ -1,0 +1,1 @@
+"""The parts of De Blasi and Walker's cut update, which `discrepancy` puts together."""

@@ -1,0 +1,198 @@
+"""How far a model's density is from the truth, and where."""
+
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy
+import xarray as xr
+
+from pymc_robust.core.arrays import Floats, Seed, quoted
+from pymc_robust.core.divergences import STANDARD, Generators, divergences, p_value, simulate_null
+from pymc_robust.core.logistic_process import BINS, SCORES, widths
+from pymc_robust.core.provenance import stamp
+from pymc_robust.designs import Design, Independent
+from pymc_robust.objective import read_fit
+from pymc_robust.objective.fit import MIN_DRAWS, SAMPLE_DIMS
+from pymc_robust.objective.likelihood import Names
+from pymc_robust.stats.cut.allowance import spread_draws
+from pymc_robust.stats.cut.outcome import Outcome
+from pymc_robust.stats.cut.strata import Strata, read_strata
+from pymc_robust.stats.cut.update import Update, update
+from pymc_robust.stats.estimate.problem import resolve_units
+
+LEVEL = 0.05
+TAKEN = {
+    *STANDARD,
+    *SAMPLE_DIMS,
+    *("correction", "stratum_total_variation", "floor", "p_value", "flagged"),
+    *("model_density", "corrected_density", "value"),
+    *("divergence", "stratum", "share", "effective_size", "pit", "width"),
+}
+
+
+def discrepancy(
+    idata: xr.DataTree,
+    *,
+    strata: Any = None,
+    divergence: Callable[[Floats], Floats] | Generators | None = None,
+    predictive: bool = False,
+    draws: int = 400,
+    design: Design | None = None,
+    var_names: None = None,
+    likelihood: Names = None,
+    model: Any = None,
+    random_seed: Seed = 0,
+) -> xr.Dataset | xr.DataTree:
+    """Estimate how far the model's density is from the truth, and in which part.
+
+    The truth is written as the model's density times a correction, a function of the probability
+    integral transform (PIT). The parameters come from their posterior, and the correction from its
+    own posterior given them: De Blasi and Walker's cut update.
+
+    Parameters
+    ----------
+    idata : DataTree
+        A fit, as `pm.sample` gives it. Its observed variable must be univariate, with a `logcdf`.
+    strata : array-like, str or int, optional
+        Which rows share a correction: each row's label; a covariate of floats or dates, which is
+        cut into equal parts; or the name of either in the model. By default, rows are cut by their
+        fitted mean. A number says into how many parts, so 1 pools them.
+    divergence : callable or dict of callables, optional
+        More f-divergences. Each is a convex function g of the ratio of the true density to the
+        model's, with g(1) = 0, and gives the model's expectation of g. One with no name is `custom`.
+    predictive : bool
+        Whether to draw new data too, from the model's density times the correction.
+    draws : int
+        How many of the posterior's draws to use, in all.
+    design : Design, optional
+        Which observations are independent. By default all are, given the parameters.
+    var_names : None
+        Refused, as a discrepancy belongs to the data and to no parameter.
+    likelihood : str, optional
+        The observed variable to study, if the model has several.
+    model : pymc.Model or bambi.Model, optional
+        The model that was fitted, on the same data. By default, that of the `with` block.
+    random_seed : int or Generator, optional
+        Seeds the corrections, the floor and the predictive draws.
+
+    Returns
+    -------
+    Dataset
+        Draws of `total_variation`, `hellinger` (the distance, not its square) and `kl`; the `floor`
+        that a right model would show for each; a `p_value`, and `flagged` if it is .05 or less;
+        draws of the `correction` over (`stratum`, `pit`), and of `stratum_total_variation`. For
+        identically distributed data, also `model_density` and `corrected_density` over `value`.
+    DataTree
+        Instead, with `predictive=True`: that Dataset as the group `discrepancy`, beside
+        `posterior_predictive` and `observed_data` for ArviZ's predictive plots.
+
+    Examples
+    --------
+    >>> result = pmr.discrepancy(idata, model=model)
+    >>> bool(result["flagged"])
+    True
+    >>> bool(result["total_variation"].mean() > 3 * result["floor"].sel(divergence="total_variation"))
+    True
+    """
+    if var_names is not None:
+        raise ValueError(
+            "`discrepancy` takes no `var_names`, as it belongs to the data and to no parameter. "
+            "To pick an observed variable, pass `likelihood=`."
+        )
+    if not isinstance(draws, Integral) or draws < MIN_DRAWS:
+        raise ValueError(f"`draws` must be a whole number, {MIN_DRAWS} or more, but is {draws!r}.")
+    generators, rng = _generators(divergence), np.random.default_rng(random_seed)
+    fit = read_fit(idata, model, likelihood)
+    outcome = Outcome(fit)
+    cells = Independent(tuple(range(len(outcome.rows.blocks[0].shape))))
+    units = resolve_units(fit, cells if design is None else design)
+
+    chains, length = (fit.posterior.sizes[dim] for dim in SAMPLE_DIMS)
+    kept = np.linspace(0, length - 1, min(length, -(-draws // chains))).round().astype(int)
+    theta = spread_draws(fit, units, (length * np.arange(chains)[:, None] + kept).ravel())
+    groups = read_strata(outcome, strata, theta)
+    found = update(outcome, groups, units, theta, rng)
+
+    def by_chain(values: Floats) -> Floats:
+        return values.reshape(chains, -1, *values.shape[1:])
+
+    result = _summary(found, groups, generators, by_chain, rng)
+    if len(groups) == 1:
+        result.update(outcome.densities(by_chain(theta), by_chain(found.corrections[:, 0])))
+    coords = {"chain": fit.posterior["chain"].values, "draw": fit.posterior["draw"].values[kept]}
+    attrs = stamp(
+        "discrepancy",
+        units.description,
+        variable=outcome.name,
+        discrete=int(outcome.discrete),
+        strata=groups.by,
+    )
+    result = result.assign_coords(coords).assign_attrs(attrs)
+    if not predictive:
+        return result
+    pairs = zip(theta, found.corrections, strict=True)
+    new = np.array([outcome.predict(point, own, groups.of(point), rng) for point, own in pairs])
+    return xr.DataTree.from_dict(
+        {
+            "/": xr.Dataset(attrs=attrs),
+            "discrepancy": result,
+            "posterior_predictive": outcome.labelled(by_chain(new)).assign_coords(coords),
+            "observed_data": outcome.labelled(outcome.law.data),
+        }
+    )
+
+
+def _generators(given: Any) -> Generators:
+    own = {"custom": given} if callable(given) else {} if given is None else given
+    if not isinstance(own, Mapping) or not all(
+        isinstance(name, str) and callable(generator) for name, generator in own.items()
+    ):
+        raise TypeError(
+            "`divergence` must be a function of the density ratio, or `{name: function}`, but "
+            f"got {given!r}. {quoted(STANDARD)} are always there."
+        )
+    if taken := [name for name in own if name in TAKEN]:
+        raise ValueError(f"The result already has {quoted(taken)}. Give the divergence a new name.")
+    generators = {**STANDARD, **own}
+    at_one = divergences(np.ones((1, BINS)), np.ones(1), generators)
+    if shifted := [name for name, value in at_one.items() if abs(value) > 1e-9]:
+        raise ValueError(
+            f"The divergence {quoted(shifted)} is not 0 at a density ratio of 1, where the model "
+            "is right. Subtract its value there."
+        )
+    return generators
+
+
+def _summary(
+    found: Update,
+    groups: Strata,
+    generators: Generators,
+    by_chain: Callable[[Floats], Floats],
+    rng: np.random.Generator,
+) -> xr.Dataset:
+    shares, sizes = found.shares.mean(axis=0), found.sizes.mean(axis=0)
+    null, null_evidence = simulate_null(sizes, rng)
+    floors = [values.mean() for values in divergences(null, shares, generators).values()]
+    corrections, p = by_chain(found.corrections), p_value(found.evidence, null_evidence)
+    drawn = divergences(corrections, by_chain(found.shares), generators)
+    each = STANDARD["total_variation"](corrections) @ widths()
+    return xr.Dataset(
+        {
+            **{name: (SAMPLE_DIMS, values) for name, values in drawn.items()},
+            "floor": ("divergence", floors),
+            "p_value": p,
+            "flagged": p <= LEVEL,
+            "correction": ((*SAMPLE_DIMS, "stratum", "pit"), corrections),
+            "stratum_total_variation": ((*SAMPLE_DIMS, "stratum"), each),
+        },
+        coords={
+            "divergence": list(generators),
+            "stratum": groups.labels,
+            "share": ("stratum", shares),
+            "effective_size": ("stratum", sizes),
+            "pit": scipy.special.ndtr(SCORES),
+            "width": ("pit", widths().copy()),
+        },
+    )
