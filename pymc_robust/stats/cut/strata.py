@@ -15,7 +15,8 @@ from pymc_robust.stats.cut.outcome import Outcome
 
 MIN_ROWS = 20
 MAX_STRATA = 50
-MOST_CUTS = 10
+MOST_LEVELS = 10
+DEFAULT_CUTS = 8
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ def read_strata(outcome: Outcome, strata: Any, theta: Floats) -> Strata:
             f"`{outcome.name}` has {count} observations, which are too few to estimate a density. "
             f"{MIN_ROWS} are the least."
         )
-    parts = int(np.clip(round(count ** (1 / 3) / 1.5), 1, min(MOST_CUTS, count // MIN_ROWS)))
+    parts = int(np.clip(round(count ** (1 / 3) / 1.5), 1, min(DEFAULT_CUTS, count // MIN_ROWS)))
     if strata is None:
-        return _by_fit(outcome, theta, parts, MOST_CUTS)
+        return _by_fit(outcome, theta, parts, MOST_LEVELS)
     if isinstance(strata, Integral) and not isinstance(strata, bool):
         if not 1 <= int(strata) <= (most := min(MAX_STRATA, count // MIN_ROWS)):
             raise ValueError(
@@ -50,7 +51,7 @@ def read_strata(outcome: Outcome, strata: Any, theta: Floats) -> Strata:
         return _by_fit(outcome, theta, int(strata), int(strata))
     values = outcome.rows.spread(strata, "strata")[outcome.used]
     by = str(values.name).strip("`") if str(values.name).startswith("`") else "given strata"
-    if values.dtype.kind in "fmM" and values.nunique() > MOST_CUTS:
+    if values.dtype.kind in "fmM" and values.nunique() > MOST_LEVELS:
         ranks = values.rank(method="dense").to_numpy(float)
         codes = np.unique(equal_parts(ranks, outcome.mass, parts), return_inverse=True)[1]
         ends = values.groupby(codes).agg(["min", "max"])
