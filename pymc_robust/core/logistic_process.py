@@ -1,7 +1,7 @@
 """A density on (0, 1) from binned values: the normalised exponential of a Gaussian process.
 
-The bins are even in normal scores, so the tails are resolved. The two outer bins are open, and
-hold whatever lies beyond, a value that rounds to 0 or 1 included.
+The bins are even in normal scores, so the tails are resolved. Wider ones reach on to a score of 7,
+near where doubles end. The two outermost are open, and so hold a value that rounds to 0 or 1.
 """
 
 from functools import cache
@@ -11,8 +11,11 @@ import scipy
 
 from pymc_robust.core.arrays import Floats
 
-BINS = 80
-SCORES = (np.arange(BINS) - (BINS - 1) / 2) / 10
+BODY = 4
+_UPPER = np.r_[np.arange(1, 10 * BODY + 1) / 10, 4.3, 4.7, 5.2, 5.8, 6.4, 7]
+CUTS = np.r_[-_UPPER[::-1], 0, _UPPER]
+SCORES = np.r_[-7.3, (CUTS[1:] + CUTS[:-1]) / 2, 7.3]
+BINS = len(SCORES)
 FUNCTIONS = 24
 LENGTH = 1.5
 AMPLITUDES = 0.02 * 2.0 ** np.arange(11)
@@ -23,7 +26,7 @@ BATCH = 1000
 @cache
 def edges() -> Floats:
     """The bins' edges, from 0 to 1."""
-    return scipy.special.ndtr(np.r_[-np.inf, (SCORES[1:] + SCORES[:-1]) / 2, np.inf])
+    return scipy.special.ndtr(np.r_[-np.inf, CUTS, np.inf])
 
 
 @cache
@@ -38,11 +41,14 @@ def _basis() -> Floats:
     gap = np.sqrt(3) * np.abs(SCORES[:, None] - SCORES) / LENGTH
     # A wrong centre or spread gives a log density that is quadratic in the normal score.
     kernel = (1 + gap) * np.exp(-gap) + (np.outer(SCORES, SCORES) / 4 + 1) ** 2
-    # An open bin holds a whole heavy tail, and so need not continue its neighbours.
-    kernel[[0, -1], [0, -1]] += 4
+    # Each tail may be heavy by itself, and an open bin holds the whole of what is left.
+    for side in (-1, 1):
+        excess = (side * SCORES - 2).clip(0) ** 2 / 1.5
+        kernel += np.outer(excess, excess)
+    kernel[[0, -1], [0, -1]] += 100
     centring = np.eye(BINS) - widths()
     # Weighting spends the functions where the data are.
-    weight = widths() ** 0.125
+    weight = np.exp(-(SCORES.clip(-BODY, BODY) ** 2) / 10)
     weighted = weight[:, None] * (centring @ kernel @ centring.T) * weight
     values, vectors = np.linalg.eigh(weighted)
     return (vectors * np.sqrt(values.clip(0)))[:, -FUNCTIONS:] / weight[:, None]
@@ -78,7 +84,22 @@ def _draw(counts: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         if not len(rows := rows[evidence > total[rows] - 4]):
             break
     coefficients = _sample(counts, mode, root, amplitude, rng)
-    return np.exp(_log_density(coefficients)), total - np.log(len(AMPLITUDES))
+    densities = np.exp(_log_density(coefficients))
+    return _level_tails(densities, counts), total - np.log(len(AMPLITUDES))
+
+
+def _level_tails(densities: Floats, counts: Floats) -> Floats:
+    """Make each tail level from where its data end, and keep its mass.
+
+    Nothing is known of its shape there, and a guess would rule a divergence such as Pearson's.
+    """
+    for outwards in (slice(None), slice(None, None, -1)):
+        own, seen = densities[:, outwards], counts[:, outwards] > 0
+        further = seen[:, ::-1].cumsum(axis=1)[:, ::-1] - seen
+        tail = (SCORES > BODY) & (further == 0)
+        width = tail * widths()[outwards]
+        own[:] = np.where(tail, np.average(own, axis=1, weights=width, keepdims=True), own)
+    return densities
 
 
 def _log_density(coefficients: Floats) -> Floats:

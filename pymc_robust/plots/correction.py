@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import scipy
 import xarray as xr
 
+from pymc_robust.core.logistic_process import BODY
 from pymc_robust.core.provenance import made_by
 from pymc_robust.plots.canvas import panels, plain_text
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 PIT_TICKS = [0.001, 0.02, 0.16, 0.5, 0.84, 0.98, 0.999]
-LOWEST = 0.02
+LOWEST, HIGHEST = 0.02, 1e4
 
 
 def plot_correction(
@@ -57,7 +58,7 @@ def plot_correction(
         axes.plot(x, draws.median(["chain", "draw"]), drawstyle=drawstyle, **style)
         return [low.min(), high.max()]
 
-    corrections = result["correction"]
+    corrections = _with_open_ends(result["correction"])
     strata = [corrections]
     if "stratum" in corrections.dims:
         strata = [corrections.isel(stratum=i) for i in range(corrections.sizes["stratum"])]
@@ -65,7 +66,7 @@ def plot_correction(
     more = ["data_scale", "density"] if "model_density" in result else []
     with plain_text():
         plot, axes = panels([*names, *more], width=4 if len(names + more) > 1 else 6, height=3)
-        scores = scipy.special.ndtri(result["pit"].values)
+        scores = scipy.special.ndtri(corrections["pit"].values)
         ends = [
             end
             for own, correction in zip(axes, strata, strict=False)
@@ -92,11 +93,19 @@ def plot_correction(
     return plot
 
 
+def _with_open_ends(corrections: xr.DataArray) -> xr.DataArray:
+    """Show each far tail as one point, as drawing it out would squeeze all the rest."""
+    end = scipy.special.ndtr(BODY)
+    place = corrections["pit"].clip(1 - end, end).rename("place")
+    mass, width = corrections * corrections["width"], corrections["width"]
+    return (mass.groupby(place).sum() / width.groupby(place).sum()).rename(place="pit")
+
+
 def _ratio_axis(axes: Any, ends: list[float]) -> None:
     from matplotlib.ticker import LogLocator
 
     axes.axhline(1, color="0.4", linestyle="--", linewidth=1)
-    low, high = max(LOWEST, min(*ends, 0.5) / 1.2), 1.2 * max(*ends, 2)
+    low, high = max(LOWEST, min(*ends, 0.5) / 1.2), min(HIGHEST, 1.2 * max(*ends, 2))
     axes.set(yscale="log", ylabel="truth / model", ylim=(low, high))
     axes.yaxis.set_major_locator(
         LogLocator(subs=(1, 2, 5) if high / low < 300 else (1,), numticks=12)

@@ -122,7 +122,7 @@ class Outcome:
             inside = stratum == number
             own[inside] = np.interp(own[inside], corrected_cdf(correction), edges())
         # A distribution function may stop just short of 1, by rounding.
-        targets[self.used] = own.clip(1e-300, 1 - 1e-12)
+        targets[self.used] = own.clip(1e-300, 1 - 1e-14)
         return invert(self.law.cdf(theta), targets, self.law.data, whole=self.discrete)
 
     def labelled(self, values: Floats) -> xr.Dataset:
