@@ -1,0 +1,81 @@
+"""A point where 0 is inside the convex hull of some moment conditions."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy
+
+from pymc_robust.core.arrays import Bools, Floats
+from pymc_robust.core.degenerate import whitener
+from pymc_robust.core.linalg import normalised, null_space
+from pymc_robust.core.tilting import tilt
+
+# From θ to one n × k matrix for each independent sample.
+type Conditions = Callable[[Floats], list[Floats]]
+
+RESTARTS = 12
+
+
+def misfit(conditions: Conditions, theta: Floats) -> float:
+    """Minus twice the log tilted likelihood ratio, which is infinite outside the hull."""
+    return -2 * sum(tilt(g)[0] + len(g) * np.log(len(g)) for g in conditions(theta))
+
+
+def collinear(moments: Floats) -> Bools:
+    """Which columns take part in a linear combination that is 0 in every row."""
+    columns = normalised(moments.T)
+    return np.abs(null_space(columns @ columns.T)).sum(axis=1) > 1e-4
+
+
+def search(conditions: Conditions, start: Floats) -> tuple[Floats, float]:
+    """The best of some method-of-moments estimates, from ever farther starts, and its misfit."""
+    rng = np.random.default_rng(0)
+    good = scipy.special.chdtri(sum(g.shape[1] for g in conditions(start)), 1e-3)
+    best, least = start, np.inf
+    for reach in [0, *np.geomspace(0.1, 1000, RESTARTS)]:
+        theta = _estimate(conditions, start + reach * rng.normal(size=len(start)))
+        if (found := misfit(conditions, theta)) < least:
+            best, least = theta, found
+        if least < good:
+            break
+    return best, least
+
+
+def reach_inside(conditions: Conditions, theta: Floats) -> Floats:
+    """How far each entry can move alone, up to 1, before the misfit has risen by about 1."""
+    limit = misfit(conditions, theta) + 2
+    reach = np.ones(len(theta))
+    for entry, axis in enumerate(np.eye(len(theta))):
+        while reach[entry] > 1e-15 and not all(
+            misfit(conditions, theta + sign * reach[entry] * axis) < limit for sign in (-1, 1)
+        ):
+            reach[entry] /= 4
+    return reach
+
+
+def share_inside(conditions: Conditions, theta: Floats) -> float:
+    """The share of starts that are inside the hull, after a sampler's jitter of ±1."""
+    starts = theta + np.random.default_rng(0).uniform(-1, 1, (40, len(theta)))
+    return float(np.mean([misfit(conditions, start) < np.inf for start in starts]))
+
+
+def _estimate(conditions: Conditions, theta: Floats) -> Floats:
+    """The generalised method of moments, with its weights renewed at each estimate."""
+    for _ in range(4):
+        if not all(np.isfinite(g * g).all() for g in conditions(theta)):
+            break
+        weights = [_whitener(g) for g in conditions(theta)]
+
+        def gaps(point: Floats, weights: list[Floats] = weights) -> Floats:
+            pairs = zip(conditions(point), weights, strict=True)
+            parts = np.concatenate([[0], *(g.sum(axis=0) @ weight for g, weight in pairs)])
+            return np.nan_to_num(parts, nan=1e50).clip(-1e50, 1e50)
+
+        found = scipy.optimize.least_squares(gaps, theta, x_scale="jac", gtol=None, max_nfev=100)
+        theta = found.x
+    return theta
+
+
+def _whitener(moments: Floats) -> Floats:
+    lengths = np.linalg.norm(moments, axis=0).clip(1e-150)
+    return whitener((moments / lengths).T @ (moments / lengths)) / lengths[:, None]

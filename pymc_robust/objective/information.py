@@ -1,0 +1,134 @@
+"""A regular model's maximum likelihood, and its Fisher information around that point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_robust.core.arrays import Floats, quoted
+from pymc_robust.core.climb import climb
+from pymc_robust.core.linalg import apply, power
+from pymc_robust.core.lines import local_curvature
+from pymc_robust.objective.objective import Objective
+
+# In standard errors: the step over which curvature is averaged, so that kinks count, and how far
+# the information's trend is followed.
+STEP, TRUSTED = 0.25, 3.0
+ERROR = 0.02
+MOST_SIMULATIONS = 400
+MOST_TREND = 0.9
+
+
+@dataclass(frozen=True)
+class Information:
+    """The information in data like the model's, at θ = center + basis @ z.
+
+    Attributes
+    ----------
+    basis
+        Its columns are one standard error long: the information at z = 0 is the identity.
+    trend
+        The derivative of the information's matrix logarithm by each entry of z, along a first axis.
+        A scale parameter multiplies the information, so this is exact for one.
+    """
+
+    center: Floats
+    basis: Floats
+    trend: Floats
+
+    def inverse(self, z: Floats, exponent: float = 1) -> Floats:
+        """A power of the information's inverse, at z."""
+        logarithm = np.tensordot(z.clip(-TRUSTED, TRUSTED), self.trend, 1)
+        return apply(logarithm, lambda values: np.exp(-exponent * values))
+
+
+def find_information(objective: Objective, start: Floats, rng: np.random.Generator) -> Information:
+    """Find the maximum, then average the curvature of data that are simulated about it."""
+    center, basis = _maximum(objective, start)
+    _check_regular(objective, center, basis, rng)
+    basis = basis @ power(_expected(objective, center, basis, rng, ERROR / 2), -0.5)
+    trend = []
+    for axis in basis.T:
+        # The same random numbers on both sides cancel most of the noise.
+        seed = rng.integers(2**63)
+        ahead, behind = (
+            apply(_expected(objective, at, basis, np.random.default_rng(seed), 2 * ERROR), np.log)
+            for at in (center + axis, center - axis)
+        )
+        trend.append((ahead - behind) / 2)
+    # Over a typical step, how much does the information in each direction change?
+    values, vectors = np.linalg.eigh(sum(slope @ slope for slope in trend))
+    if values[-1] > MOST_TREND**2:
+        raise _weak(objective, basis, vectors[:, -1])
+    return Information(center, basis, np.array(trend))
+
+
+def _maximum(objective: Objective, start: Floats) -> tuple[Floats, Floats]:
+    def likelihood(theta: Floats) -> tuple[float, Floats]:
+        terms, gradient = objective.gradient(theta)
+        return terms.sum(), gradient
+
+    peak = climb(likelihood, start, np.eye(objective.size))
+    if not peak.settled:
+        lengths = np.linalg.norm(peak.basis, axis=0)
+        flat = np.abs(peak.basis[:, lengths > lengths.max() / 1e3]).max(axis=1)
+        labels = np.array(objective.labels)[flat > flat.max() / 100]
+        raise ValueError(
+            f"The likelihood alone has no smooth maximum along {quoted(labels)}: it is flat there, "
+            "or rises to a boundary. Predictive resampling uses no prior, so it needs a regular "
+            "model whose data identify every parameter. Use `pm.sample` and `pmr.adjust`."
+        )
+    return peak.point, peak.basis
+
+
+def _expected(
+    objective: Objective, theta: Floats, basis: Floats, rng: np.random.Generator, error: float
+) -> Floats:
+    """The mean curvature of simulated data, to about this error."""
+    total, squares, size = 0.0, 0.0, len(theta)
+    for count in range(1, MOST_SIMULATIONS + 1):
+        other = objective.with_observed(objective.simulate(theta, rng))
+        curvature = local_curvature(
+            lambda z, other=other: other.gradient(theta + basis @ z)[1] @ basis,  # type: ignore[misc]
+            size,
+            STEP,
+        )
+        total, squares = total + curvature, squares + np.diag(curvature) ** 2
+        variance = squares / count - (np.diag(total) / count) ** 2
+        if count >= 5 and not variance.max() > (count - 1) * error**2:
+            break
+    mean = np.nan_to_num(total / count, posinf=0, neginf=0)
+    values, vectors = np.linalg.eigh(mean)
+    if values[0] < 0.02:
+        raise _weak(objective, basis, vectors[:, 0])
+    return mean
+
+
+def _check_regular(
+    objective: Objective, theta: Floats, basis: Floats, rng: np.random.Generator
+) -> None:
+    """The updates are a martingale only if the scores of simulated data average to 0."""
+    scores = np.array(
+        [
+            objective.with_observed(objective.simulate(theta, rng)).gradient(theta)[1] @ basis
+            for _ in range(100)
+        ]
+    )
+    if (off := ~(np.abs(scores.mean(axis=0)) < 0.6 * scores.std(axis=0))).any():
+        raise ValueError(
+            f"The model is not regular in {_along(objective, basis, 1.0 * off)}: the data that it "
+            "simulates do not follow its log density, or their range moves with the parameters. "
+            "Use `pm.sample`."
+        )
+
+
+def _along(objective: Objective, basis: Floats, direction: Floats) -> str:
+    shares = np.abs(basis @ direction) / np.linalg.norm(basis, axis=1)
+    return quoted(np.array(objective.labels)[shares >= shares.max() / 2])
+
+
+def _weak(objective: Objective, basis: Floats, direction: Floats) -> ValueError:
+    return ValueError(
+        f"Too few rows inform {_along(objective, basis, direction)}: the Fisher information "
+        "changes severalfold within one standard error. Predictive resampling uses no prior, so "
+        "use `pm.sample` and `pmr.adjust`."
+    )

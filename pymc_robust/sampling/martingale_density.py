@@ -1,0 +1,144 @@
+"""The martingale posterior of one variable's distribution, with no model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+import xarray as xr
+
+from pymc_robust.core import copula
+from pymc_robust.core.arrays import Floats, Seed, listing, quoted
+from pymc_robust.core.provenance import stamp
+from pymc_robust.objective.refit import check_count
+
+MIN_VALUES, MAX_VALUES = 10, 100_000
+MOST_TIED = 0.2
+POPULATION = 4000
+FUNCTIONALS: dict[str, Callable[[Floats], Any]] = {
+    "mean": np.mean,
+    "sd": np.std,
+    "median": np.median,
+}
+
+
+def sample_martingale_density(
+    data: Any,
+    draws: int = 1000,
+    *,
+    functionals: Mapping[str, Callable[[Floats], Any]] | None = None,
+    rho: float | None = None,
+    random_seed: Seed = None,
+) -> xr.DataTree:
+    """Draw one continuous variable's whole distribution, by the copula update.
+
+    This is the nonparametric martingale posterior of Fong, Holmes and Walker. It needs no model,
+    no prior and no MCMC.
+
+    Parameters
+    ----------
+    data : array-like
+        From 10 to 100,000 independent values.
+    draws : int
+        How many independent draws to make.
+    functionals : dict, optional
+        Statistics by name, each a function of a sample, such as `np.median` or
+        `lambda y: np.mean(y > 0)`. Each is given at least 4000 evenly spaced quantiles of a drawn
+        distribution. By default, `mean`, `sd` and `median`.
+    rho : float, optional
+        The copula's correlation, between 0 and 0.99. A larger one smooths less. By default, the
+        one that best predicts each value from those before it.
+    random_seed : int or Generator, optional
+        For the orders in which the data are taken, and for the draws.
+
+    Returns
+    -------
+    DataTree
+        `posterior` has one chain of each functional, and of `density` and `cdf` along `value`, a
+        grid that is finest where the data are.
+
+    Examples
+    --------
+    >>> y = np.random.default_rng(0).gamma(2, size=100)
+    >>> tail = {"tail": lambda y: np.mean(y > 4)}
+    >>> fit = pmr.sample_martingale_density(y, 200, functionals=tail, random_seed=1)
+    >>> list(fit.posterior)
+    ['density', 'cdf', 'tail']
+    """
+    values, draws = _values(data), check_count(draws, "draws")
+    functionals = _checked(FUNCTIONALS if functionals is None else functionals)
+    if rho is not None and not 0 < rho <= 0.99:
+        raise ValueError(f"`rho` must be above 0 and at most 0.99, but is {rho}.")
+    rng, center, scale = np.random.default_rng(random_seed), values.mean(), values.std()
+    standard = np.sort(values - center) / scale
+    grid = _grid(standard)
+    # The order of the data matters less as they grow, so fewer orders are averaged.
+    orders = int(np.clip(20_000 // len(values), 2, copula.ORDERS))
+    if rho is None:
+        scores = copula.fit(standard, grid, copula.RHOS, max(orders // 3, 1), rng)[2]
+        rho = float(copula.RHOS[scores.argmax()])
+    (cdf,), (density,), _ = copula.fit(standard, grid, np.array([rho]), orders, rng)
+    cdfs, densities = copula.resample(cdf, density, rho, len(values), draws, rng)
+    grid, dims = center + scale * grid, ("chain", "draw", "value")
+    variables: dict[str, Any] = {"density": (dims, densities[None] / scale)}
+    variables["cdf"] = (dims, cdfs[None])
+    for name, results in _applied(functionals, grid, cdfs, max(POPULATION, len(values))).items():
+        own = [f"{name}_dim_{axis}" for axis in range(results.ndim - 1)]
+        variables[name] = (("chain", "draw", *own), results[None])
+    attrs = stamp("sample_martingale_density", "independent rows", rho=float(rho))
+    coords = {"chain": [0], "draw": np.arange(draws), "value": grid}
+    groups = {
+        "posterior": xr.Dataset(variables, coords, attrs),
+        "observed_data": xr.Dataset({"data": ("row", values)}),
+    }
+    tree = xr.DataTree.from_dict(groups)
+    tree.attrs = dict(attrs)
+    return tree
+
+
+def _values(data: Any) -> Floats:
+    if np.ndim(data) != 1:
+        raise ValueError(f"`data` must be one variable's values, but has shape {np.shape(data)}.")
+    series = pd.Series(np.asanyarray(data) if isinstance(data, xr.DataArray) else data)
+    if series.infer_objects().dtype.kind not in "biuf":
+        raise TypeError(f"`data` must be numbers, but has the type {series.dtype}.")
+    values = series.to_numpy(float, copy=True, na_value=np.nan)
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        raise ValueError(f"`data` is missing or infinite in rows {listing(bad)}. Drop those rows.")
+    if not MIN_VALUES <= len(values) <= MAX_VALUES:
+        raise ValueError(
+            f"`data` has {len(values)} rows, and needs from {MIN_VALUES} to {MAX_VALUES:,}."
+        )
+    distinct, counts = np.unique(values, return_counts=True)
+    if counts.max() > max(MOST_TIED * len(values), 4):
+        raise ValueError(
+            f"{counts.max()} of the {len(values)} values are tied at {distinct[counts.argmax()]:g}, "
+            "so `data` has no density. For discrete data, use `sample_bootstrap`."
+        )
+    return values
+
+
+def _checked(functionals: Any) -> Mapping[str, Callable[[Floats], Any]]:
+    if not isinstance(functionals, Mapping) or not all(map(callable, functionals.values())):
+        raise TypeError('`functionals` must map names to functions, as in {"median": np.median}.')
+    if taken := sorted({"density", "cdf", "value", "chain", "draw"} & set(functionals)):
+        raise ValueError(f"The result uses the name {quoted(taken)}. Rename that functional.")
+    return functionals
+
+
+def _grid(standard: Floats) -> Floats:
+    """Points through the data's quantiles, across any gaps between them, and into the tails."""
+    low, high = standard[0], standard[-1]
+    levels = scipy.special.ndtr(np.linspace(-3, 3, 120))
+    tail = np.geomspace(0.01, 10, 30)
+    parts = [np.quantile(standard, levels), np.linspace(low, high, 120), low - tail, high + tail]
+    return np.unique(np.concatenate(parts).round(12))
+
+
+def _applied(
+    functionals: Mapping[str, Callable[[Floats], Any]], grid: Floats, cdfs: Floats, size: int
+) -> dict[str, Floats]:
+    levels = (np.arange(size) + 0.5) / size
+    rows = [[f(np.interp(levels, cdf, grid)) for f in functionals.values()] for cdf in cdfs]
+    return {name: np.array([row[i] for row in rows]) for i, name in enumerate(functionals)}

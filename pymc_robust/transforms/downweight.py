@@ -1,0 +1,161 @@
+"""A model that discounts the observations that it cannot explain."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Variable, ancestors, graph_replace
+from pytensor.xtensor.type import XTensorVariable
+
+from pymc_robust.core.arrays import Floats, quoted
+from pymc_robust.designs import Block
+from pymc_robust.distributions.downweighted import DownweightedRV, downweighted_potential, mean_weight
+from pymc_robust.distributions.pointwise import pointwise_logp
+from pymc_robust.distributions.scaled import Factors, ScaledPotential, ScaledRV
+from pymc_robust.distributions.start import narrow_jitter
+from pymc_robust.objective import Objective
+from pymc_robust.objective.likelihood import Names
+from pymc_robust.objective.reference import Reference, find_reference
+from pymc_robust.transforms.editing import Editor, checked_model, rescale
+
+ROWS_PER_PARAMETER = 5
+MAX_PARAMETERS = 500
+
+
+def downweight_outliers(model: pm.Model, *, likelihood: Names = None) -> pm.Model:
+    """Make a new model in which each observation has a weight that the data decide.
+
+    This is Bayesian data reweighting (Wang, Kucukelbir and Blei). A weight falls from about 1 to
+    about 0 as the observation's log density falls below a reference level, which is taken from a
+    fit to the bulk of the data, and so does not depend on their units.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        The model to copy. It is not changed.
+    likelihood : str or list of str, optional
+        The observed variables and Potentials to reweight. By default, the observed variables.
+
+    Returns
+    -------
+    pymc.Model
+        For a variable `y`, it has the Deterministic `y_weight`, each observation's expected
+        weight, and the data `y_reference`. The reference belongs to the present data: to fit other
+        data, call this again. Predictive draws are those of `model`.
+
+    Examples
+    --------
+    >>> tolerant = pmr.downweight_outliers(model)
+    >>> [variable.name for variable in tolerant.deterministics]
+    ['y_weight']
+    """
+    objective = Objective(checked_model(model), likelihood)
+    _check(objective)
+    reference, rows = find_reference(objective), objective.rows
+    # Factors of 1 give every kind of variable one place where its base distribution can be swapped.
+    marked = rescale(model, dict.fromkeys(objective.graph.data, Factors()))
+    editor = Editor(marked)
+    names = [variable.name for variable in objective.graph.data]
+    for name, block, where in zip(names, rows.blocks, rows.slices, strict=True):
+        node = _scaling(editor.copies[marked[name]].owner.inputs[0]).owner
+        base = node.inputs[0]
+        levels = _laid_out(reference.levels[where], block, whole=_has_gaps(node))
+        level = editor.adopt(pytensor.shared(levels, f"{block.name}_reference"))
+        if isinstance(node.op, ScaledPotential):
+            new = downweighted_potential(base, level)
+        else:
+            new = DownweightedRV.rv_op(base, level, node.inputs[-1])
+        editor.graph.change_node_input(node, 0, new, import_missing=True, check=False)
+    result = editor.model()
+    for name, block in zip(names, rows.blocks, strict=True):
+        _add_weights(result, result[name], block)
+    if reference.hidden:
+        _start_at(result, objective, reference)
+    return result
+
+
+def _check(objective: Objective) -> None:
+    rows, size = objective.rows, objective.size
+    added = [f"{block.name}_{end}" for block in rows.blocks for end in ("reference", "weight")]
+    if taken := [name for name in added if name in objective.model.named_vars]:
+        raise ValueError(
+            f"The model already has {quoted(taken)}. If its outliers are downweighted already, "
+            "pass the original model. Otherwise rename that variable."
+        )
+    if size > MAX_PARAMETERS:
+        raise ValueError(f"The model has {size} parameters, and the limit is {MAX_PARAMETERS}.")
+    if (count := rows.used.sum()) <= ROWS_PER_PARAMETER * size:
+        raise ValueError(
+            f"{count} rows are too few for {size} parameters: the model could fit a few of them "
+            f"exactly and discount the rest. It needs more than {ROWS_PER_PARAMETER} rows for "
+            "each parameter. Use fewer parameters, or a heavy-tailed likelihood such as Student-t."
+        )
+    if not objective.factors[rows.used].all():
+        raise ValueError("`eta` is 0, so the data do not count. Downweight first, then temper.")
+
+
+def _scaling(variable: Variable) -> Variable:
+    """The output of the operation that holds a variable's base and its factors."""
+    while not isinstance(variable.owner.op, ScaledRV | ScaledPotential):
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def _has_gaps(node: Apply) -> bool:
+    """Whether the base distribution spans the missing entries as well."""
+    return isinstance(node.op, ScaledRV) and node.inputs[-1].type.ndim > 0
+
+
+def _laid_out(levels: Floats, block: Block, whole: bool) -> Floats:
+    if np.ptp(levels) == 0:
+        return np.array(levels[0])
+    if not whole and len(levels) < np.prod(block.shape):
+        return levels
+    filled = np.zeros(block.shape)
+    filled.flat[block.present] = levels
+    return filled
+
+
+def _add_weights(model: pm.Model, variable: Variable, block: Block) -> None:
+    """Record each term's expected weight, in the layout of the data. A missing value's is NaN."""
+    node = _scaling(variable).owner
+    terms, level = node.inputs[0].owner.inputs[:2]
+    if variable in model.rvs_to_values:
+        value = _as_base_sees(variable, model.rvs_to_values[variable])
+        if _has_gaps(node):
+            value = pt.full(block.shape, value[0])[~node.inputs[-1]].set(value)
+        terms = _given_parents(model, terms, value)
+    weights = mean_weight(terms - level)
+    if len(block.present) < np.prod(block.shape):
+        weights = weights.ravel()[block.present] if _has_gaps(node) else weights.ravel()
+        gaps = pt.as_tensor(np.full(np.prod(block.shape), np.nan))
+        weights = gaps[block.present].set(weights).reshape(block.shape)
+    dims = block.dims if any(block.dims) else None
+    pm.Deterministic(f"{block.name}_weight", weights, model=model, dims=dims)
+
+
+def _as_base_sees(variable: Variable, value: Variable) -> Variable:
+    """Observed values as a plain tensor, with their axes in the base distribution's order."""
+    if not isinstance(variable, XTensorVariable):
+        return value
+    value, plain = value.transpose(*variable.dims).values, variable.owner.inputs[0]
+    return value.transpose(np.argsort(getattr(plain.owner.op, "shuffle", range(value.ndim))))
+
+
+def _given_parents(model: pm.Model, dist: Variable, value: Variable) -> Variable:
+    """A distribution's terms. PyMC derives some densities only if the parents are not random."""
+    found = ancestors([dist], blockers=model.basic_RVs)
+    blanks = {parent: parent.type() for parent in found if parent in model.basic_RVs}
+    terms = pointwise_logp(graph_replace(dist, blanks), value)
+    return graph_replace(terms, {new: old for old, new in blanks.items()}, strict=False)
+
+
+def _start_at(model: pm.Model, objective: Objective, reference: Reference) -> None:
+    """Start the chains in the best mode, and near enough to it that they stay."""
+    point, spread = reference.peak.point, np.linalg.norm(reference.peak.basis, axis=1)
+    values = objective.constrain(point[None])
+    for parameter in objective.parameters:
+        rv, reach = model[parameter.name], spread[parameter.where]
+        model.set_initval(rv, values[parameter.name][0])
+        if reach.all():
+            narrow_jitter(model, rv, np.minimum(reach, 1).reshape(parameter.value_shape))
