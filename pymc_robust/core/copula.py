@@ -10,7 +10,8 @@ import scipy
 
 from pymc_robust.core.arrays import Floats
 
-RHOS = np.sqrt(1 - np.geomspace(0.9, 0.15, 9) ** 2)
+# A mean's draws have about 2ρ times its standard error, so a smaller ρ would be overconfident.
+RHOS = np.sqrt(1 - np.geomspace(0.75, 0.15, 8) ** 2)
 ORDERS = 10
 SCORES = np.linspace(-7, 7, 201)
 GROWTH, HORIZON = 1.1, 200

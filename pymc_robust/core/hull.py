@@ -41,22 +41,22 @@ def search(conditions: Conditions, start: Floats) -> tuple[Floats, float]:
     return best, least
 
 
-def reach_inside(conditions: Conditions, theta: Floats) -> Floats:
-    """How far each entry can move alone, up to 1, before the misfit has risen by about 1."""
-    limit = misfit(conditions, theta) + 2
-    reach = np.ones(len(theta))
+def safe_jitter(conditions: Conditions, theta: Floats) -> Floats | None:
+    """How far a sampler should jitter each entry of its start, or None if its own ±1 is safe.
+
+    A start can leave the hull. It can also land where the error in θ swamps the data's own noise,
+    about √n standard errors out: the likelihood is level there, and a chain never comes back.
+    """
+    limit, reach = misfit(conditions, theta) + 2, np.ones(len(theta))
     for entry, axis in enumerate(np.eye(len(theta))):
         while reach[entry] > 1e-15 and not all(
             misfit(conditions, theta + sign * reach[entry] * axis) < limit for sign in (-1, 1)
         ):
-            reach[entry] /= 4
-    return reach
-
-
-def share_inside(conditions: Conditions, theta: Floats) -> float:
-    """The share of starts that are inside the hull, after a sampler's jitter of ±1."""
+            reach[entry] /= 2
     starts = theta + np.random.default_rng(0).uniform(-1, 1, (40, len(theta)))
-    return float(np.mean([misfit(conditions, start) < np.inf for start in starts]))
+    inside = np.mean([misfit(conditions, start) < np.inf for start in starts])
+    rows = min(map(len, conditions(theta)))
+    return None if inside > 0.35 and reach.min() * np.sqrt(rows) > 0.3 else reach
 
 
 def _estimate(conditions: Conditions, theta: Floats) -> Floats:

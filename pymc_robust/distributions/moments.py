@@ -28,7 +28,7 @@ def Moments(
     whatever the data's distribution, so it needs no `adjust`. Rows must be independent.
 
     The likelihood is 0 unless the rows' moments surround 0. This finds a point where they do, and
-    makes it the parameters' initial value. Where a sampler's jitter would mostly leave that region,
+    makes it the parameters' initial value. Where a sampler's jitter would throw chains too far,
     it also shrinks the units in which they are sampled, which leaves the posterior as it is.
 
     Parameters

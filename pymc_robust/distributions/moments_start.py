@@ -14,7 +14,6 @@ from pymc_robust.distributions.start import narrow_jitter
 from pymc_robust.distributions.tilted import MomentsRV
 
 ROWS_PER_MOMENT = 5
-LEAST_SHARE_INSIDE = 0.35
 
 
 def start_inside(model: pm.Model, name: str, new: Variable, params: list[Variable]) -> None:
@@ -39,10 +38,9 @@ def start_inside(model: pm.Model, name: str, new: Variable, params: list[Variabl
         _check_found(name, [conditions(at)[0] for at in (theta, nearby)], misfit)
         for rv, value in zip(free, point.function(free)(theta), strict=True):
             model.set_initval(rv, value)
-        if hull.share_inside(conditions, theta) < LEAST_SHARE_INSIDE:
-            reaches = point.split(hull.reach_inside(conditions, theta)).values()
-            for rv, reach in zip(free, reaches, strict=True):
-                narrow_jitter(model, rv, reach)
+        if (reach := hull.safe_jitter(conditions, theta)) is not None:
+            for rv, part in zip(free, point.split(reach).values(), strict=True):
+                narrow_jitter(model, rv, part)
 
 
 def _moments(rv: Variable) -> Variable:

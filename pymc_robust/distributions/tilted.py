@@ -82,5 +82,7 @@ class MomentsRV(RandomVariable):
 
 
 @_logprob.register(MomentsRV)
-def _logp(op: MomentsRV, values: Any, rng: Any, size: Any, data: Any, *inputs: Any, **_: Any) -> Any:
+def _logp(
+    op: MomentsRV, values: Any, rng: Any, size: Any, data: Any, *inputs: Any, **_: Any
+) -> Any:
     return Tilt()(op.moments(values[0], inputs))[0]

@@ -2,7 +2,6 @@
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -95,13 +94,15 @@ def sample_martingale(
     _check(objective, start)
     units = read_units(objective, design or Independent(), start)
     information = find_information(objective, start, rng)
-    job = _Resampler(objective.source.spec, likelihood, units.groupings[0], information)
+    job = _Resampler(objective, units.groupings[0], information)
     sizes = [min(DRAWS_PER_TASK, draws - done) for done in range(0, draws, DRAWS_PER_TASK)]
     tasks = list(zip(seeds(rng, len(sizes)), sizes, strict=True))
     with Workers(job, cores, executor, progressbar) as workers:
         theta = np.concatenate([*workers.map(tasks, "Predictive resampling", sizes).values()])
     finite = np.isfinite(theta).all(axis=1)
-    faults = [None if ok else "the path left the region where the model is defined" for ok in finite]
+    faults = [
+        None if ok else "the path left the region where the model is defined" for ok in finite
+    ]
     counts = tally(faults, [1] * len(theta), draws, "draws", "Use `pm.sample` and `pmr.adjust`.")
     attrs = stamp("sample_martingale", units.description, **counts)
     return as_tree(objective, theta[None, finite], attrs, {}, rng, var_names)
@@ -139,17 +140,9 @@ class _Resampler:
     for all the rest. The batches' steps are scaled so that their variance is that of single rows.
     """
 
-    model: Any
-    likelihood: Names
+    objective: Objective
     rows: Grouping
     information: Information
-
-    @cached_property
-    def objective(self) -> Objective:
-        return Objective(self.model, self.likelihood)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "objective"}
 
     def __call__(self, task: tuple[int, int]) -> Floats:
         rng = np.random.default_rng(task[0])

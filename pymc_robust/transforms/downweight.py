@@ -9,7 +9,11 @@ from pytensor.xtensor.type import XTensorVariable
 
 from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.designs import Block
-from pymc_robust.distributions.downweighted import DownweightedRV, downweighted_potential, mean_weight
+from pymc_robust.distributions.downweighted import (
+    DownweightedRV,
+    downweighted_potential,
+    mean_weight,
+)
 from pymc_robust.distributions.pointwise import pointwise_logp
 from pymc_robust.distributions.scaled import Factors, ScaledPotential, ScaledRV
 from pymc_robust.distributions.start import narrow_jitter

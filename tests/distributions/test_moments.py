@@ -1,0 +1,128 @@
+import cloudpickle
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import scipy
+
+import pymc_robust as pmr
+from pymc_robust.core.tilting import tilt
+from tests.contaminated import gmm, instrumental_model, instrumented
+from tests.exact import as_fit
+
+Y = np.random.default_rng(0).gamma(2, size=80)
+
+
+def location(conditions=lambda y, mu: y - mu, observed=Y, **options):
+    with pm.Model() as model:
+        pmr.Moments("y", conditions, pm.Normal("mu", 0, 10, **options), observed=observed)
+    return model
+
+
+def logp(model):
+    return model.compile_logp(model.observed_RVs, mode="FAST_COMPILE")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_tilt_against_a_general_optimiser(seed):
+    rng = np.random.default_rng(seed)
+    g, mix = rng.gamma(2, size=(60, 3)) - 1.7, rng.normal(size=(3, 3)) * [1e-6, 1, 1e6]
+    t = scipy.optimize.minimize(lambda t: scipy.special.logsumexp(g @ t), np.zeros(3), tol=1e-9).x
+    value, gradient = tilt(g)
+    assert value == pytest.approx(scipy.special.log_softmax(g @ t).sum(), abs=1e-4)
+    assert tilt(rng.permutation(g) @ mix)[0] == pytest.approx(value)
+    step = 1e-6 * rng.normal(size=g.shape)
+    slope = (tilt(g + step)[0] - tilt(g - step)[0]) / 2
+    assert (gradient * step).sum() == pytest.approx(slope, rel=1e-5)
+
+
+def test_it_is_finite_exactly_inside_the_hull():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        g = rng.normal(size=(12, 2)) + rng.normal(size=2)
+        inside = scipy.spatial.Delaunay(g).find_simplex([0, 0]) >= 0
+        assert np.isfinite(tilt(g)[0]) == inside
+
+
+def test_binary_data_give_the_binomial_likelihood():
+    density = logp(location(observed=np.arange(40) < 12))
+    points = np.array([1e-6, 0.1, 0.3, 0.9, 1 - 1e-6])
+    gaps = [density({"mu": p}) for p in points] - scipy.stats.binom.logpmf(12, 40, points)
+    assert np.ptp(gaps) < 1e-6
+    assert [density({"mu": p}) for p in (-0.1, 0.0, 1.0, 2.0)] == [-np.inf] * 4
+
+
+def test_nuts_matches_gmm_with_a_regressor_in_other_units():
+    X, Z, y = instrumented(0)
+    X = X * [1, 1000]
+    model = instrumental_model(X, Z, y)
+    fit = pm.sample(600, tune=400, chains=4, cores=1, model=model, random_seed=0, progressbar=False)
+    estimate, errors = gmm(X, Z, y)
+    draws = fit.posterior["b"].values.reshape(-1, 2)
+    assert (np.abs(draws.mean(axis=0) - estimate) < 0.5 * errors).all()
+    np.testing.assert_allclose(draws.std(axis=0), errors, rtol=0.15)
+    assert not fit.sample_stats["diverging"].any()
+
+
+@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (1e4, 1), (0, 1e-4), (0, 1e4)])
+def test_it_starts_inside_the_hull_whatever_the_jitter(shift, unit):
+    with pm.Model() as model:
+        mu, sd = pm.Flat("mu"), pm.HalfFlat("sd")
+        pmr.Moments(
+            "y", lambda y, m, s: [y - m, (y - m) ** 2 - s**2], mu, sd, observed=Y * unit + shift
+        )
+    start, density, rng = model.initial_point(), logp(model), np.random.default_rng(0)
+    assert density(start) == pytest.approx(-len(Y) * np.log(len(Y)))
+    jittered = [{k: v + rng.uniform(-1, 1) for k, v in start.items()} for _ in range(30)]
+    assert np.isfinite([density(point) for point in jittered]).mean() > 0.3
+
+
+def test_other_ways_to_write_it():
+    expected = logp(location())({"mu": 2.1})
+    with pm.Model() as closed:
+        mu = pm.Normal("mu", 0, 10)
+        pmr.Moments("y", lambda y: y - mu, observed=pm.Data("outcome", Y))
+    series = pd.Series(Y, dtype="Float64").sample(frac=1, random_state=0)
+    frame = location(lambda d, mu: d[:, 0] - mu, pd.DataFrame({"y": Y, "other": 1}))
+    copy = cloudpickle.loads(cloudpickle.dumps(closed))
+    for model in (closed, location(observed=series), frame, copy):
+        assert logp(model)({"mu": 2.1}) == pytest.approx(expected)
+    assert logp(pmr.temper(closed, 0.5))({"mu": 2.1}) == pytest.approx(expected / 2)
+    pm.set_data({"outcome": Y + 1}, model=closed)
+    assert logp(closed)({"mu": 3.1}) == pytest.approx(expected)
+
+
+def test_two_samples_start_inside_both_hulls():
+    with pm.Model() as model:
+        mu = pm.Normal("mu", 0, 10)
+        pmr.Moments("narrow", lambda y, m: y - m, mu, observed=np.linspace(2.2, 2.3, 20))
+        pmr.Moments("wide", lambda y, m: y - m, mu, observed=Y)
+    assert np.isfinite(logp(model)(model.initial_point()))
+
+
+@pytest.mark.parametrize(
+    ("conditions", "options", "message"),
+    [
+        (lambda y, m: y - m.sum(), {"shape": 2}, r"fewer moments \(1\) than parameters \(2"),
+        (lambda y, m: [y - m, y**2 - 6, 3 * (y - m)], {}, "columns 0, 2 are collinear"),
+        (lambda y, m: [y - m, 0 * y], {}, "columns 1 are collinear"),
+        (lambda y, m: (y - m) ** 2 + 1, {}, "hull .* never held zero"),
+        (lambda y, m: [y - m, y - m - 1], {}, "hull .* never held zero"),
+        (lambda y, m: y - m, {"observed": Y[:3]}, "3 rows, which are too few"),
+        (lambda y, m: (y - m)[None, :], {}, "one row an observation"),
+        (lambda y, m: (y - m).mean(), {}, "n × k"),
+        (lambda y, m: y - 2, {}, "none of the model's parameters"),
+        (lambda y, m: y - m, {"observed": np.r_[Y, np.nan]}, r"missing .*\(rows 80\)"),
+    ],
+)
+def test_bad_input_is_named(conditions, options, message):
+    with pytest.raises(ValueError, match=message):
+        location(conditions, **options)
+
+
+@pytest.mark.parametrize("method", [pmr.adjust, pmr.diagnose, pmr.sandwich])
+def test_nothing_treats_its_rows_as_independent_terms(method):
+    fit = as_fit({"mu": np.random.default_rng(0).normal(2, 0.15, 400)})
+    for model in (location(), pmr.temper(location(), 0.5)):
+        with pytest.raises(ValueError, match="`y`"):
+            method(fit, model=model)

@@ -1,0 +1,191 @@
+import numpy as np
+import pymc as pm
+import pymc.dims as pmd
+import pytensor.tensor as pt
+import pytest
+import scipy
+import xarray as xr
+
+import pymc_robust as pmr
+from pymc_robust.distributions.downweighted import discounted, mean_weight
+from pymc_robust.objective import Objective
+from pymc_robust.objective.program import evaluate
+from tests.contaminated import contaminated, least_squares, line
+from tests.exact import metropolis_fit
+
+pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+X, Y, CLEAN, BAD = contaminated(0)
+TRUTH = np.array([1, 2, np.log(0.5)])
+
+
+def weights(model, theta, name="y_weight"):
+    return Objective(model).constrain(np.atleast_2d(theta), [name])[name][0]
+
+
+def kummer(excess):
+    """The log density and the mean weight, from SciPy's special function."""
+    whole = scipy.special.hyp1f1(0.1, 0.11, excess)
+    return np.log(whole), scipy.special.hyp1f1(1.1, 1.11, excess) / whole / 1.1
+
+
+@pytest.fixture(scope="module")
+def tolerant():
+    return pmr.downweight_outliers(line(X, Y))
+
+
+def test_the_weight_integrates_out_to_kummers_function():
+    excess = np.r_[-1e9, -300, np.linspace(-40, 40, 161), 300]
+    tensor = pt.as_tensor(excess)
+    found = evaluate([discounted(tensor), mean_weight(tensor)])
+    np.testing.assert_allclose(found, kummer(excess), atol=1e-7)
+
+
+def test_terms_and_weights_match_the_closed_form(tolerant):
+    level = tolerant["y_reference"].get_value()
+    terms, weight = kummer(scipy.stats.norm(1 + 2 * X, 0.5).logpdf(Y) - level)
+    np.testing.assert_allclose(Objective(tolerant).terms(TRUTH)[0], terms + level, atol=1e-7)
+    np.testing.assert_allclose(weights(tolerant, TRUTH), weight, atol=1e-7)
+    assert tolerant.named_vars_to_dims["y_weight"] == ("row",)
+
+
+def test_units_and_row_order_do_not_matter(tolerant):
+    order = np.random.default_rng(0).permutation(len(X))
+    for unit in (1e-3, 1e3):
+        other = pmr.downweight_outliers(line(X[order], Y[order], unit))
+        theta = [unit, 2 * unit, np.log(0.5 * unit)]
+        np.testing.assert_allclose(
+            weights(other, theta), weights(tolerant, TRUTH)[order], atol=1e-3
+        )
+
+
+def test_nuts_finds_the_clean_slope_in_millimetres():
+    model = pmr.downweight_outliers(line(X, Y, 1000))
+    fit = pm.sample(400, chains=2, cores=1, model=model, random_seed=0, progressbar=False)
+    slope, error = least_squares(X, CLEAN)
+    assert abs(fit.posterior["b"].mean() / 1000 - slope) < 2 * error
+    weight = fit.posterior["y_weight"].mean(["chain", "draw"]).values
+    assert weight[BAD].max() < 0.01 < weight[~BAD].min()
+    assert not pmr.diagnose(fit, model=model).miscalibrated
+    robust = pmr.adjust(fit, model=model).posterior
+    assert robust["b"].std() / 1000 == pytest.approx(least_squares(X[~BAD], Y[~BAD])[1], rel=0.25)
+    assert robust["y_weight"].mean(["chain", "draw"])[BAD].max() < 0.01
+
+
+def test_a_cluster_that_hides_in_the_ordinary_fit_is_found():
+    y = CLEAN + 15 * (np.arange(len(X)) < 70)
+    start = Objective(model := pmr.downweight_outliers(line(X, y))).start
+    weight = weights(model, start)
+    assert weight[:70].max() < 0.01 < np.median(weight[70:])
+    # The sampler's jitter now moves the start by about one posterior sd.
+    jittered = Objective(model).constrain(start[None] + 1)
+    assert 0 < jittered["a"] - Objective(model).constrain(start[None])["a"] < 0.1
+
+
+def test_rows_that_the_model_knows_to_be_noisy_are_not_outliers():
+    rng, scale = np.random.default_rng(1), np.where(np.arange(200) < 40, 1000.0, 1.0)
+    y = scale * rng.normal(size=200)
+    y[[0, 100]] = 20_000, 20
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), scale, observed=y)
+    weight = weights(pmr.downweight_outliers(model), [0.0])
+    assert list(np.flatnonzero(weight < 0.05)) == [0, 100]
+
+
+def test_counts_with_a_missing_value_code():
+    y = np.random.default_rng(0).poisson(6, 150)
+    y[:10] = 9999
+    with pm.Model() as model:
+        pm.Poisson("y", pm.LogNormal("rate", 0, 3), observed=y)
+    fit = metropolis_fit(pmr.downweight_outliers(model), draws=200).posterior
+    assert fit["rate"].mean() == pytest.approx(y[10:].mean(), abs=0.2)
+
+
+def test_tempering_and_frequencies_commute_with_it(tolerant):
+    terms = Objective(tolerant).terms(TRUTH)[0]
+    for model in (pmr.temper(tolerant, 0.1), pmr.downweight_outliers(pmr.temper(line(X, Y), 0.1))):
+        np.testing.assert_allclose(Objective(model).terms(TRUTH)[0], 0.1 * terms, atol=1e-5)
+        np.testing.assert_allclose(weights(model, TRUTH), weights(tolerant, TRUTH), atol=1e-4)
+    counts = np.arange(len(X)) % 3
+    counted = pmr.downweight_outliers(pmr.weight(line(X, Y), frequency=counts))
+    repeated = pmr.downweight_outliers(line(X.repeat(counts), Y.repeat(counts)))
+    assert Objective(counted).logp(TRUTH) == pytest.approx(
+        Objective(repeated).logp(TRUTH), abs=0.01
+    )
+
+
+def shifted(mean, sigma, size):
+    return mean + sigma * pm.Normal.dist(size=size)
+
+
+def written_as(kind, y):
+    with pm.Model(coords={"row": np.arange(len(X))}) as model:
+        a, b, sigma = pm.Normal("a", 0, 10), pm.Normal("b", 0, 10), pm.HalfNormal("sigma", 10)
+        mean = a + b * X
+        if kind == "potential":
+            pm.Potential("y", pm.logp(pm.Normal.dist(mean, sigma), y), dims="row")
+        elif kind == "dims":
+            data = pmd.Data("outcome", xr.DataArray(y, dims="row"))
+            pmd.Normal("y", pmd.as_xtensor(mean, dims=("row",)), sigma, observed=data)
+        elif kind == "derived":
+            pm.CustomDist("y", mean, sigma, dist=shifted, observed=y, dims="row")
+        elif kind == "censored":
+            pm.Censored("y", pm.Normal.dist(mean, sigma), upper=99, observed=y, dims="row")
+        else:
+            pm.Normal("y", mean, sigma, observed=y, dims="row")
+    return model
+
+
+@pytest.mark.parametrize("kind", ["potential", "dims", "derived"])
+def test_any_way_to_write_the_likelihood(kind, tolerant):
+    found = weights(pmr.downweight_outliers(written_as(kind, Y)), TRUTH)
+    np.testing.assert_allclose(found, weights(tolerant, TRUTH), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["plain", "censored"])
+def test_missing_values_are_as_dropped_rows(kind):
+    seen = np.arange(len(X)) % 7 != 3
+    model = pmr.downweight_outliers(written_as(kind, np.where(seen, Y, np.nan)))
+    found, dropped = weights(model, TRUTH), pmr.downweight_outliers(line(X[seen], Y[seen]))
+    np.testing.assert_allclose(found[seen], weights(dropped, TRUTH), atol=1e-4)
+    assert np.isnan(found[~seen]).all()
+
+
+def test_a_multivariate_row_has_one_weight():
+    y = np.random.default_rng(0).normal(size=(60, 2))
+    y[7] = 9, -9
+    with pm.Model() as model:
+        pm.MvNormal("y", pm.Normal("mu", shape=2), np.eye(2), observed=y)
+    assert list(np.flatnonzero(weights(pmr.downweight_outliers(model), [0, 0.0]) < 0.05)) == [7]
+
+
+def test_group_effects_do_not_collapse():
+    rng, group = np.random.default_rng(0), np.arange(200) % 10
+    effects = 3 * rng.normal(size=10)
+    y = effects[group] + rng.normal(size=200) + 30 * BAD
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("tau", 5), shape=10)
+        pm.Normal("y", u[group], pm.HalfNormal("sigma", 5), observed=y)
+    level = pmr.downweight_outliers(model)["y_reference"].get_value()
+    assert level == pytest.approx(scipy.stats.norm.logpdf(0.76) - 2, abs=0.2)
+
+
+def test_predictions_come_from_the_base_and_the_input_is_unchanged():
+    model = line(X, Y)
+    before = Objective(model).logp(TRUTH)
+    drawn = Objective(pmr.downweight_outliers(model)).simulate(TRUTH, np.random.default_rng(0))
+    assert scipy.stats.kstest((drawn["y"] - 1 - 2 * X) / 0.5, "norm").pvalue > 0.001
+    assert Objective(model).logp(TRUTH) == before
+    assert set(model.named_vars) == {"a", "b", "sigma", "y"}
+
+
+def test_refusals(tolerant):
+    with pytest.raises(ValueError, match="15 rows are too few for 3 parameters"):
+        pmr.downweight_outliers(line(X[:15], Y[:15]))
+    with pytest.raises(ValueError, match="downweighted already"):
+        pmr.downweight_outliers(tolerant)
+    with pytest.raises(ValueError, match="collapses"):
+        pmr.downweight_outliers(line(X, np.where(BAD, Y, 0)))
+    with pytest.raises(ValueError, match="`eta` is 0"):
+        pmr.downweight_outliers(pmr.temper(line(X, Y), 0))
+    with pytest.raises(ValueError, match="downweighted"):
+        pmr.sample_martingale(model=tolerant)
