@@ -1,10 +1,24 @@
 """Honest posterior intervals for misspecified PyMC models."""
 
 from pymc_robust.designs import Clustered, Design, Independent, Serial, Spatial, Survey
-from pymc_robust.distributions import Composite, Fractional, Gibbs, composite, losses
-from pymc_robust.plots import plot_adjustment, plot_influence
-from pymc_robust.stats import Diagnosis, adjust, diagnose, sandwich
-from pymc_robust.transforms import curvature, temper, weight
+from pymc_robust.distributions import Composite, Fractional, Gibbs, Moments, composite, losses
+from pymc_robust.plots import (
+    plot_adjustment,
+    plot_coarsening,
+    plot_correction,
+    plot_coverage,
+    plot_influence,
+)
+from pymc_robust.sampling import (
+    check_coverage,
+    coarsening_curve,
+    sample_bagged,
+    sample_bootstrap,
+    sample_martingale,
+    sample_martingale_density,
+)
+from pymc_robust.stats import Diagnosis, adjust, diagnose, discrepancy, sandwich
+from pymc_robust.transforms import coarsen, curvature, downweight_outliers, temper, weight
 
 __version__ = "0.1.0"
 
@@ -16,16 +30,29 @@ __all__ = [
     "Fractional",
     "Gibbs",
     "Independent",
+    "Moments",
     "Serial",
     "Spatial",
     "Survey",
     "adjust",
+    "check_coverage",
+    "coarsen",
+    "coarsening_curve",
     "composite",
     "curvature",
     "diagnose",
+    "discrepancy",
+    "downweight_outliers",
     "losses",
     "plot_adjustment",
+    "plot_coarsening",
+    "plot_correction",
+    "plot_coverage",
     "plot_influence",
+    "sample_bagged",
+    "sample_bootstrap",
+    "sample_martingale",
+    "sample_martingale_density",
     "sandwich",
     "temper",
     "weight",
