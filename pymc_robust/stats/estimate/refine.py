@@ -16,17 +16,24 @@ from pymc_robust.stats.estimate.variability import add_up
 def over_adjusted(
     problem: Problem, posterior: Expansion, scores: Floats, kept: Floats, kinked: bool
 ) -> Expansion:
-    """Measure the curvature over the adjusted draws, until their covariance settles.
-
-    A kinked loss has curvature only on average, and a narrow posterior averages too little. A
-    smooth one needs this only where the posterior is far too wide, and so averages too much.
-    `scores` are the terms', in the posterior's frame.
-    """
-    start, groupings, held = posterior.frame, problem.units.groupings, kept @ kept.T
+    """As `until_settled`, with V from the terms' `scores` in the posterior's frame."""
+    groupings = problem.units.groupings
     units = zip(at_point(problem, scores), groupings, strict=True)
     variability = positive_part(
         add_up(groupings, [u.centred(g.copies, kept).scores for u, g in units])
     )
+    return until_settled(problem, posterior, variability, kept, kinked)
+
+
+def until_settled(
+    problem: Problem, posterior: Expansion, variability: Floats, kept: Floats, kinked: bool
+) -> Expansion:
+    """Measure the curvature over the adjusted draws, until their covariance settles.
+
+    A kinked loss has curvature only on average, and a narrow posterior averages too little. A
+    smooth one needs this only where the posterior is far too wide, and so averages too much.
+    """
+    start, held = posterior.frame, kept @ kept.T
     z = start.coordinates(problem.fit.theta)
     expansion, last = replace(posterior, cloud=z) if kinked else posterior, None
     for _ in range(10):
