@@ -176,8 +176,10 @@ class Objective:
         theta = np.empty((len(arrays[0]), self.size))
         program = self.graph.unconstrain
         state = self._bind(program)
-        for i in range(len(theta)):
-            theta[i] = _flatten(program.finish(state, [array[i, ...] for array in arrays]))
+        for i in _batches(len(theta), program):
+            values = program.finish(state, [array[i, ...] for array in arrays])
+            for parameter, value in zip(self.parameters, values, strict=True):
+                theta[i, parameter.where] = np.reshape(value, theta[i, parameter.where].shape)
         return theta
 
     def constrain(
@@ -194,11 +196,11 @@ class Objective:
         program = self.graph.expressions(variables)
         fills = [(imputed or {}).get(rv.name) for rv in self.graph.imputed]
         results: dict[str, np.ndarray] = {}
-        for i, point in enumerate(theta):
+        for i in (0, *_batches(len(theta), program)):
             given = [None if fill is None else fill[i] for fill in fills]
-            values = program.finish(self._at(program, point), given)
+            values = program.finish(self._at(program, theta[i]), given)
             for variable, value in zip(variables, values, strict=True):
-                if not i:
+                if variable.name not in results:
                     shape = (len(theta), *np.shape(value))
                     results[variable.name] = np.empty(shape, variable.type.dtype)
                 results[variable.name][i] = value
@@ -245,8 +247,8 @@ class Objective:
 
     def _split(self, theta: Floats) -> list[np.ndarray]:
         return [
-            np.asarray(theta[parameter.where], dtype).reshape(parameter.value_shape)
-            for parameter, dtype in zip(self.parameters, self._dtypes, strict=True)
+            np.asarray(theta[..., p.where], dtype).reshape(theta.shape[:-1] + p.value_shape)
+            for p, dtype in zip(self.parameters, self._dtypes, strict=True)
         ]
 
     def _gradient(
@@ -269,6 +271,11 @@ class Objective:
         for row, direction in zip(scores, columns, strict=True):
             np.concatenate(program.finish(state, self._split(direction)), axis=None, out=row)
         return scores.T
+
+
+def _batches(count: int, program: Program) -> Sequence[int | slice]:
+    """The draws to run a program on in each call."""
+    return [slice(i, i + 100) for i in range(0, count, 100)] if program.entrywise else range(count)
 
 
 def _flatten(arrays: Sequence[Any]) -> Floats:

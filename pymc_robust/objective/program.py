@@ -7,6 +7,7 @@ input that it depends on has changed. All the directions at one θ thus share it
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Sum
+from pytensor.tensor.type import TensorType
 from pytensor.tensor.utils import import_func_from_string
 
 type State = list[Any]
-type Step = tuple[Callable[..., Any], list[int], int | list[int], list[int]]
+type Step = tuple[Callable[..., Any], Callable[[State], Any], int | list[int], list[int]]
 
 
 class Program:
@@ -33,7 +35,8 @@ class Program:
 
     Shared variables are read when the program starts. `start` gives a state, `advance` takes it
     through one stage, and `finish` takes it through the last and returns the outputs. A state is
-    never changed, so any number of calls can continue from it.
+    never changed, so any number of calls can continue from it. If `entrywise`, the inputs from
+    the second stage on may all have one more axis in front.
     """
 
     def __init__(self, stages: Sequence[Sequence[Variable]], outputs: Sequence[Variable]) -> None:
@@ -57,11 +60,15 @@ class Program:
         ordered = [node for stage in nodes for node in stage]
         last_use = {v: node for node in ordered for v in node.inputs}
         self.needs_compiler = any(map(_needs_compiler, ordered))
+        # An entry-by-entry stage can take many inputs at once, along a new first axis.
+        self.entrywise = all(
+            isinstance(node.op, Elemwise) and _ufunc(node) for stage in nodes[2:] for node in stage
+        )
         self._steps: list[list[Step]] = [
             [
                 (
                     _implement(node),
-                    [slot[v] for v in node.inputs],
+                    _reader([slot[v] for v in node.inputs]),
                     slot[node.outputs[0]] if node.nout == 1 else [slot[v] for v in node.outputs],
                     [
                         slot[v]
@@ -86,7 +93,7 @@ class Program:
         # Both branches of a switch are computed, and the unused one may well overflow.
         with np.errstate(all="ignore"):
             for function, inputs, output, spent in self._steps[stage]:
-                result = function(*[state[i] for i in inputs])
+                result = function(*inputs(state))
                 if type(output) is int:
                     state[output] = result
                 else:
@@ -100,7 +107,7 @@ class Program:
         """Run the last stage, and return the outputs. They may be views: do not write to them."""
         if len(self._steps) > 1:
             state = self.advance(state, len(self._steps) - 1, values)
-        return [state[position] for position in self._outputs]
+        return [_as_array(state[position]) for position in self._outputs]
 
 
 def evaluate(outputs: Sequence[Variable]) -> list[Any]:
@@ -115,6 +122,17 @@ def inline(graph: FunctionGraph) -> None:
         for node in nodes:
             opened = node.op.fgraph.bind(node.inputs)
             graph.replace_all(list(zip(node.outputs, opened, strict=True)), import_missing=True)
+
+
+def _reader(positions: list[int]) -> Callable[[State], Any]:
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+def _as_array(value: Any) -> Any:
+    """NumPy's functions give scalars where PyTensor's operations expect arrays with no axes."""
+    return np.asarray(value) if isinstance(value, np.generic) else value
 
 
 def _needs_compiler(node: Apply) -> bool:
@@ -143,32 +161,37 @@ def _implement(node: Apply) -> Callable[..., Any]:
         return lambda x: np.asarray(x).transpose(order)[(*index, ...)]
     elif isinstance(op, Sum):
         dtype = node.outputs[0].type.dtype
-        return lambda x: np.asarray(np.add.reduce(x, op.axis, dtype))
+        return lambda x: np.add.reduce(x, op.axis, dtype)
     elif isinstance(op, All):
-        return lambda x: np.asarray(np.logical_and.reduce(x, op.axis))
+        return lambda x: np.logical_and.reduce(x, op.axis)
     elif isinstance(op, IfElse):
         count = node.nout
         return lambda test, *x: (
             x[0 if test else 1] if count == 1 else x[:count] if test else x[count:]
         )
 
+    tensors = [isinstance(v.type, TensorType) for v in node.inputs]
+
     def perform(*inputs: Any) -> Any:
         cells: list[list[Any]] = [[None] for _ in node.outputs]
-        op.perform(node, list(inputs), cells)
+        op.perform(
+            node, [np.asarray(x) if t else x for x, t in zip(inputs, tensors, strict=True)], cells
+        )
         return cells[0][0] if len(cells) == 1 else [cell[0] for cell in cells]
 
     return perform
 
 
 def _second(first: Any, second: Any) -> Any:
-    return np.broadcast_to(second, np.broadcast_shapes(first.shape, second.shape)).copy()
+    return np.full(np.broadcast(first, second).shape, second)
 
 
 def _switch(test: Any, yes: Any, no: Any) -> Any:
     """Most switches guard against a case that never arises, and then nothing need be copied."""
-    taken = no if not test.any() else yes if test.all() else None
-    if taken is not None and taken.shape == np.broadcast(test, yes, no).shape:
-        return taken
+    if max(test.size, yes.size, no.size) > 2000:
+        taken = no if not test.any() else yes if test.all() else None
+        if taken is not None and taken.shape == np.broadcast(test, yes, no).shape:
+            return taken
     return np.where(test, yes, no)
 
 
@@ -194,6 +217,10 @@ def _ufunc(node: Apply) -> Callable[..., Any] | None:
     if isinstance(scalar, ps.Switch):
         function = _switch
     dtype = np.dtype(node.outputs[0].type.dtype)
+    operands = node.inputs[1:] if isinstance(scalar, ps.Switch) else node.inputs[:2]
+    double = dtype == "float64" and any(v.type.dtype == dtype for v in operands)
+    if spec and (double or isinstance(scalar, ps.LogicalComparison)):
+        return function if spec[1] == len(node.inputs) else lambda *x: reduce(function, x)
     if spec and spec[1] != len(node.inputs):
         return lambda *x: np.asarray(reduce(function, [np.asarray(x[0], dtype), *x[1:]]), dtype)
     mixed = dtype.kind == "f" and any(v.type.dtype != dtype for v in node.inputs)
@@ -222,4 +249,4 @@ class _Compiled:
         )
 
     def __call__(self, *inputs: Any) -> Any:
-        return self.function(*inputs)
+        return self.function(*map(_as_array, inputs))

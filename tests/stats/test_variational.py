@@ -56,7 +56,7 @@ def test_the_optimisers_small_error_is_removed_and_a_large_one_refused(expected)
         ["chain", "draw"]
     )
     assert (abs(gap) < 0.1 * sd(EXACT, "b")).all()
-    with pytest.raises(ValueError, match=r"not converged.*`b\[0\]`"):
+    with pytest.raises(ValueError, match=r"(?=.*has not converged).*`b\[0\]`"):
         pmr.adjust(mean_field(shift=6), model=MODEL, variational=True)
 
 
