@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.core.draws import split_rhat
 from pymc_robust.core.provenance import made_by
+from pymc_robust.objective.calibrated import CALIBRATED, objective_of
 from pymc_robust.objective.layout import Parameter, data_value
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.objective import Objective
@@ -64,7 +65,7 @@ class Fit:
 def read_fit(idata: Any, model: Any = None, likelihood: Names = None) -> Fit:
     """Read a fit of `model`. An adjusted fit is read from its `unadjusted` group."""
     posterior = _plain_posterior(idata)
-    objective = Objective(model, likelihood)
+    objective = objective_of(posterior.attrs, model, likelihood)
     _check_data(objective, idata)
     whole = objective.source.restore(posterior)
     theta = objective.unconstrain(
@@ -103,7 +104,7 @@ def _plain_posterior(idata: Any) -> xr.Dataset:
                 "Pass the original fit."
             )
         posterior = idata["unadjusted"].to_dataset()
-    if method := made_by(posterior.attrs):
+    if (method := made_by(posterior.attrs)) not in (None, CALIBRATED):
         raise ValueError(
             f"These draws come from `{method}`, and already allow for a wrong model. "
             "Pass a plain or tempered posterior, from `pm.sample`."

@@ -93,7 +93,7 @@ def read_rows(
     for variable, block in zip(graph.data, blocks, strict=True):
         factors = unscale(variable)[1]
         eta, *pair = evaluate(lower_dims(list(factors))) if factors else Factors()
-        etas.append(check_eta_value(eta))
+        etas.append(check_eta_value(eta) * source.tempering)
         weights.append([_by_term(block, values) for values in pair])
     weight, frequency = (np.concatenate(parts) for parts in zip(*weights, strict=True))
     data = {name: (values, ()) for name, values in source.columns.items()}

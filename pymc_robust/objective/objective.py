@@ -138,7 +138,8 @@ class Objective:
         """The data terms, and the log prior with its Jacobian."""
         program, count = self.graph.terms, len(self._term_shapes)
         parts = program.finish(self._bind(program), self._split(theta))
-        return _flatten(parts[:count]), float(sum(part.sum() for part in parts[count:]))
+        terms = self.source.tempering * _flatten(parts[:count])
+        return terms, float(sum(part.sum() for part in parts[count:]))
 
     def logp(self, theta: Floats) -> float:
         """The log posterior density of θ, up to its constant."""
@@ -147,7 +148,8 @@ class Objective:
 
     def gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The data terms, without `weights`, and the gradient of their weighted sum."""
-        return self._gradient(self.graph.data_gradient, self._term_shapes, theta, weights)
+        terms, slope = self._gradient(self.graph.data_gradient, self._term_shapes, theta, weights)
+        return self.source.tempering * terms, self.source.tempering * slope
 
     def prior_gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The prior's terms, one for each entry of each factor, and their sum's gradient."""
@@ -158,7 +160,9 @@ class Objective:
 
         `directions` has one direction in θ a column. By default they are θ's own axes.
         """
-        return self._scores(self.graph.data_scores, len(self.rows), theta, directions)
+        scores = self._scores(self.graph.data_scores, len(self.rows), theta, directions)
+        scores *= self.source.tempering
+        return scores
 
     def prior_scores(self, theta: Floats, directions: Floats | None = None) -> Floats:
         """As `scores`, for the prior's terms."""

@@ -30,6 +30,8 @@ class Source:
         As for `Rows`.
     restore
         Puts back in a posterior the free variables that were dropped after sampling.
+    tempering
+        Multiplies the model's own η. A calibrated fit is read with the η that it records.
     """
 
     model: BaseModel
@@ -38,6 +40,7 @@ class Source:
     columns: Mapping[str, Any] = field(default_factory=dict)
     complete: Bools | None = None
     restore: Callable[[xr.Dataset], xr.Dataset] = xr.Dataset.copy
+    tempering: float = 1.0
 
 
 def read_source(model: Any) -> Source:

@@ -40,6 +40,7 @@ def compiled_density(
             np.ones(objective.prior_size) if prior_weights is None else prior_weights,
         ]
     )
+    flat[: len(objective.rows)] *= objective.source.tempering
     term_shapes = [*objective._term_shapes, *objective._prior_shapes]
     parts = np.split(flat, np.cumsum([prod(shape) for shape in term_shapes])[:-1])
     observed = zip(objective.observed.values(), graph._stages[0], strict=True)
