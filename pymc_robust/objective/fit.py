@@ -106,7 +106,7 @@ def _plain_posterior(idata: Any) -> xr.Dataset:
         posterior = idata["unadjusted"].to_dataset()
     if (method := made_by(posterior.attrs)) not in (None, CALIBRATED):
         raise ValueError(
-            f"These draws come from `{method}`, and already allow for a wrong model. "
+            f"These draws come from `{method}`, so they are not the model's own posterior. "
             "Pass a plain or tempered posterior, from `pm.sample`."
         )
     if not set(SAMPLE_DIMS) <= set(posterior.dims):

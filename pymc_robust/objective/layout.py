@@ -13,6 +13,7 @@ from pytensor.graph import Variable, ancestors
 from pymc_robust.core.arrays import Floats
 from pymc_robust.designs import Block, Rows
 from pymc_robust.distributions.scaled import Factors, check_eta_value, lower_dims, unscale
+from pymc_robust.distributions.tilted import MomentsRV
 from pymc_robust.objective.graph import Graph
 from pymc_robust.objective.likelihood import user_name
 from pymc_robust.objective.program import evaluate
@@ -139,6 +140,13 @@ def _block(
         present = np.arange(int(np.prod(shape)))
         if variable in model.rvs_to_values and variable.type.ndim > len(shape):
             whole = evaluate(lower_dims([_tensor(model.rvs_to_values[variable])]))[0].shape
+    if not shape and isinstance(unscale(variable)[0].owner.op, MomentsRV):
+        raise ValueError(
+            f"`{name}` is a `Moments` variable. Its rows have no terms of their own to weight or "
+            "compare, and it cannot simulate data. It assumes no distribution, so the posterior "
+            "from `pm.sample` needs no correction. For clustered rows, let `conditions` sum the "
+            "moments within each cluster. If the model has other data, name them in `likelihood`."
+        )
     if not shape:
         raise ValueError(
             f"`{name}` has a single, summed log density, so it has no units to compare. Give it "

@@ -19,7 +19,7 @@ def checked_model(model: Any) -> BaseModel:
         return model
     advice = (
         " For Bambi, write `weighted(y, w)` in the formula: it multiplies each row's "
-        "log-likelihood by `w`."
+        "log-likelihood by `w`. Or pass `model.backend.model`, whose `Intercept` is centred."
     )
     raise TypeError(
         f"`model` must be a PyMC model, but got {type(model).__name__}."

@@ -1,0 +1,52 @@
+"""How often `diagnose` flags a right model, and one whose slope's width is off by 1.5 times.
+
+uv run python -m tests.benchmarks.alarms [samples]
+"""
+
+import sys
+
+import numpy as np
+
+import pymc_robust as pmr
+from tests.benchmarks.scenarios import SCENARIOS, SLOPE, Sample, Scenario, right
+
+
+def right_clusters(rng):
+    sample = right(rng, 300)
+    return Sample(sample.x, sample.y, pmr.Clustered(np.arange(300) % 30))
+
+
+def fanned(rng):
+    """A noise variance of 3/8 + 5/8 x² makes the slope's variance 2.25 times the model's."""
+    x = rng.normal(size=300)
+    return Sample(x, SLOPE * x + np.sqrt(3 / 8 + 5 / 8 * x**2) * rng.normal(size=300))
+
+
+def dispersed(rng):
+    """Counts whose variance is 2.25 times their mean."""
+    x = rng.normal(size=300)
+    mean = np.exp(1 + SLOPE * x)
+    return Sample(x, rng.negative_binomial(mean / 1.25, 1 / 2.25))
+
+
+CASES = {
+    "right, n = 100": SCENARIOS["right"],
+    "right, n = 300": Scenario(lambda rng: right(rng, 300), "linear"),
+    "right counts, n = 300": SCENARIOS["right counts"],
+    "right, 30 clusters": Scenario(right_clusters, "linear"),
+    "noise that fans out": Scenario(fanned, "linear"),
+    "overdispersed counts": Scenario(dispersed, "poisson"),
+}
+
+if __name__ == "__main__":
+    samples = int(sys.argv[1]) if sys.argv[1:] else 200
+    for name, scenario in CASES.items():
+        flags = []
+        for index in range(samples):
+            rng = np.random.default_rng([2026, index])
+            sample = scenario.draw(rng)
+            fit, model = scenario.fit(sample, rng), scenario.load(sample)
+            flags.append(pmr.diagnose(fit, model=model, design=sample.design).miscalibrated)
+        share = np.mean(flags)
+        error = np.sqrt(share * (1 - share) / samples)
+        print(f"{name:24} flagged {share:.3f} ± {error:.3f}", flush=True)

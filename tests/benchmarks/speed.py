@@ -1,0 +1,125 @@
+"""How long `adjust` takes, as a ratio to a peer in the same run.
+
+    uv run python -m tests.benchmarks.speed [start] [rows] [growth] [groups] [families]
+
+Every `adjust` is the first call on its model. Times are wall times, so run it on an idle machine.
+"""
+
+import subprocess
+import sys
+import tracemalloc
+from time import perf_counter
+
+import numpy as np
+import pymc as pm
+import statsmodels.api as sm
+
+import pymc_robust as pmr
+from tests.exact import as_fit, multilevel_model, poisson_model
+from tests.families import FAMILIES
+
+
+def timed(function, *args, **kwargs):
+    start = perf_counter()
+    result = function(*args, **kwargs)
+    return result, perf_counter() - start
+
+
+def gigabytes(function, *args, **kwargs):
+    """The most memory that a call holds at once, beyond what was there before."""
+    tracemalloc.start()
+    function(*args, **kwargs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e9
+
+
+def sample(model):
+    return timed(pm.sample, model=model, random_seed=1, progressbar=False, quiet=True)
+
+
+def counts(rows, size):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(rows), rng.normal(size=(rows, size - 1))])
+    b = np.r_[1, rng.normal(0, 0.4 / np.sqrt(size), size - 1)]
+    return X, rng.poisson(np.exp(X @ b) * rng.gamma(2, 0.5, rows))
+
+
+def peer(X, y):
+    return timed(lambda: sm.GLM(y, X, sm.families.Poisson()).fit(cov_type="HC0"))
+
+
+def start():
+    """The import, and a first call on a small model."""
+    script = (
+        "import pymc, time; start = time.perf_counter(); import pymc_robust;"
+        "print(time.perf_counter() - start)"
+    )
+    runs = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3)]
+    print(f"import, after PyMC's: {np.median(runs):.2f} s")
+    model = poisson_model(*counts(200, 3))
+    fit, sampling = sample(model)
+    seconds = timed(pmr.adjust, fit, model=model)[1]
+    print(f"200 rows: adjust {seconds:.2f} s, {seconds / sampling:.0%} of sampling")
+
+
+def rows():
+    """A Poisson regression of 100,000 rows and 20 parameters, beside pm.sample and statsmodels."""
+    X, y = counts(100_000, 20)
+    model = poisson_model(X, y)
+    fit, sampling = sample(model)
+    seconds, theirs = timed(pmr.adjust, fit, model=model)[1], peer(X, y)[1]
+    print(
+        f"100,000 rows: adjust {seconds:.2f} s, {seconds / sampling:.1%} of sampling "
+        f"({sampling:.0f} s), {seconds / theirs:.1f} times statsmodels ({theirs:.2f} s)"
+    )
+
+
+def growth():
+    """More rows and more parameters. The posteriors are normal, so they need no sampler."""
+    first = None
+    for shape in (100_000, 20), (1_000_000, 20), (100_000, 200):
+        X, y = counts(*shape)
+        best, theirs = peer(X, y)
+        spread = np.linalg.inv(X.T @ (best.mu[:, None] * X))
+        draws = np.random.default_rng(1).multivariate_normal(best.params, spread, 4000)
+        fit, model = as_fit({"b": draws}), poisson_model(X, y)
+        seconds = timed(pmr.adjust, fit, model=model)[1]
+        first = first or seconds
+        print(
+            f"{shape[0]:,} rows, {shape[1]} parameters: adjust {seconds:.2f} s, "
+            f"{seconds / first:.1f} times the first, {seconds / theirs:.1f} times statsmodels, "
+            f"{gigabytes(pmr.adjust, fit, model=model):.2f} GB"
+        )
+
+
+def groups():
+    """1,000 groups and 50,000 rows, with a random slope that the model lacks."""
+    rng = np.random.default_rng(0)
+    group = rng.integers(1000, size=50_000)
+    x, (level, slope) = rng.normal(size=len(group)), rng.normal(size=(2, 1000))[:, group]
+    y = level + 0.5 * (1 + slope) * x + rng.normal(size=len(x))
+    model = multilevel_model(np.column_stack([x**0, x]), y, group)
+    fit, sampling = sample(model)
+    given = {"model": model, "design": pmr.Clustered(group)}
+    seconds = timed(pmr.adjust, fit, **given)[1]
+    print(
+        f"1,000 groups: adjust {seconds:.1f} s, {seconds / sampling:.0%} of sampling "
+        f"({sampling:.0f} s), {gigabytes(pmr.adjust, fit, **given):.2f} GB"
+    )
+
+
+def families():
+    """Every family of the score test, at 500 rows."""
+    for name, make in FAMILIES.items():
+        model = make(500)
+        fit, sampling = sample(model)
+        design = pmr.Serial(np.arange(500)) if name == "autoregression" else None
+        seconds = timed(pmr.adjust, fit, model=model, design=design)[1]
+        print(f"{name:18} adjust {seconds:5.1f} s, {seconds / sampling:4.0%} of sampling")
+
+
+if __name__ == "__main__":
+    studies = {study.__name__: study for study in (start, rows, growth, groups, families)}
+    for name in sys.argv[1:] or studies:
+        studies[name]()
