@@ -13,6 +13,7 @@ from pytensor.graph import Variable, ancestors
 from pymc_robust.core.arrays import Floats
 from pymc_robust.designs import Block, Rows
 from pymc_robust.distributions.scaled import Factors, check_eta_value, lower_dims, unscale
+from pymc_robust.distributions.tilted import MomentsRV
 from pymc_robust.objective.graph import Graph
 from pymc_robust.objective.likelihood import user_name
 from pymc_robust.objective.program import evaluate
@@ -93,7 +94,7 @@ def read_rows(
     for variable, block in zip(graph.data, blocks, strict=True):
         factors = unscale(variable)[1]
         eta, *pair = evaluate(lower_dims(list(factors))) if factors else Factors()
-        etas.append(check_eta_value(eta))
+        etas.append(check_eta_value(eta) * source.tempering)
         weights.append([_by_term(block, values) for values in pair])
     weight, frequency = (np.concatenate(parts) for parts in zip(*weights, strict=True))
     data = {name: (values, ()) for name, values in source.columns.items()}
@@ -139,6 +140,13 @@ def _block(
         present = np.arange(int(np.prod(shape)))
         if variable in model.rvs_to_values and variable.type.ndim > len(shape):
             whole = evaluate(lower_dims([_tensor(model.rvs_to_values[variable])]))[0].shape
+    if not shape and isinstance(unscale(variable)[0].owner.op, MomentsRV):
+        raise ValueError(
+            f"`{name}` is a `Moments` variable. Its rows have no terms of their own to weight or "
+            "compare, and it cannot simulate data. It assumes no distribution, so the posterior "
+            "from `pm.sample` needs no correction. For clustered rows, let `conditions` sum the "
+            "moments within each cluster. If the model has other data, name them in `likelihood`."
+        )
     if not shape:
         raise ValueError(
             f"`{name}` has a single, summed log density, so it has no units to compare. Give it "
