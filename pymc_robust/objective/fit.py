@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.core.draws import split_rhat
 from pymc_robust.core.provenance import made_by
+from pymc_robust.distributions.curved import MATRIX
 from pymc_robust.objective.calibrated import CALIBRATED, objective_of
 from pymc_robust.objective.layout import Parameter, data_value
 from pymc_robust.objective.likelihood import Names
@@ -108,6 +109,11 @@ def _plain_posterior(idata: Any) -> xr.Dataset:
         raise ValueError(
             f"These draws come from `{method}`, so they are not the model's own posterior. "
             "Pass a plain or tempered posterior, from `pm.sample`."
+        )
+    if "constant_data" in idata.children and MATRIX in idata["constant_data"]:
+        raise ValueError(
+            "These draws come from a `curvature` model, and already allow for a wrong model. "
+            "Pass the fit that `curvature` was given."
         )
     if not set(SAMPLE_DIMS) <= set(posterior.dims):
         raise ValueError("The posterior needs both of the dims `chain` and `draw`.")

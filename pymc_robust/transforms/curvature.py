@@ -102,7 +102,9 @@ def curvature(
         stretch = replace(stretch, matrix=_own_matrix(matrix, labels))
     if center is not None:
         stretch = replace(stretch, center=_own("center", center, labels, 1))
-    found = replace(found, stretch=stretch, typical=stretch.center if idata is None else found.typical)
+    found = replace(
+        found, stretch=stretch, typical=stretch.center if idata is None else found.typical
+    )
     result = stretched_model(found.objective, _values(found), stretch.targets, found.local_priors)
     _start_near(result, found)
     return result
@@ -162,7 +164,9 @@ def _fitted(
         fit, design, None, jackknife=jackknife, variational=variational, random_seed=seed
     )
     problem = result.problem
-    stretch = matched_stretch(result) if is_matching(design) else sandwich_stretch(result, jackknife)
+    stretch = (
+        matched_stretch(result) if is_matching(design) else sandwich_stretch(result, jackknife)
+    )
     assumed = problem.units.description
     return Calibration(fit.objective, stretch, ~problem.true_prior, result.frame.center, assumed)
 

@@ -10,6 +10,7 @@ from pymc_robust.core.arrays import Bools, Floats, Ints, quoted
 from pymc_robust.core.linalg import normalised, null_space
 from pymc_robust.designs import Design, Independent, Units
 from pymc_robust.designs.base import MIN_UNITS
+from pymc_robust.designs.simulator import as_simulator
 from pymc_robust.distributions.density import is_linked
 from pymc_robust.objective import Fit, Objective
 from pymc_robust.objective.likelihood import Names
@@ -72,6 +73,7 @@ class Problem:
 
 def resolve_units(fit: Fit, design: Design | None) -> Units:
     """Resolve a design. With none, rows are independent unless the model suggests groups."""
+    design = as_simulator(design) or design
     if design is not None and not isinstance(design, Design):
         raise TypeError(
             f"`design` must be a design, but got {type(design).__name__}. For cluster labels, "
