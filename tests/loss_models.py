@@ -1,10 +1,11 @@
-"""Small models of losses on data that can be swapped, each with a sampler in NumPy."""
+"""Models of losses in the form of a `Scenario`, each with a sampler in NumPy."""
 
 import numpy as np
 import pymc as pm
 import scipy
 
 import pymc_robust as pmr
+from tests.benchmarks.scenarios import SLOPE, Sample
 from tests.exact import as_fit
 
 
@@ -24,59 +25,88 @@ def independence_draws(logp, center, spread, rng, draws=2000):
     return points[chain[::2]]
 
 
-def fanning(rng, tau, n=300):
-    """A line with noise that grows along x, and the slope of its quantile `tau`."""
-    x = rng.uniform(0, 4, n)
-    y = 1 + x + (0.5 + 0.5 * x) * rng.normal(size=n)
-    return np.column_stack([x**0, x]), y, 1 + 0.5 * scipy.special.ndtri(tau)
-
-
 class QuantileRegression:
     """The check loss at a learning rate, or `pm.AsymmetricLaplace` if that is None."""
 
-    def __init__(self, tau, eta):
-        self.tau, self.eta = tau, eta
-        with pm.Model() as self.model:
-            line = pm.Data("X", np.eye(2)) @ pm.Flat("b", shape=2)
-            y = pm.Data("outcome", np.zeros(2))
-            if eta is None:
-                rate = pm.LogNormal("rate", 0, 1000, initval=1)
-                pm.AsymmetricLaplace("y", mu=line, b=rate, q=tau, observed=y)
-            else:
-                pmr.Gibbs("y", pmr.losses.quantile(tau), line, eta=eta, observed=y)
+    family = "quantile"
 
-    def fit(self, X, y, rng):
-        pm.set_data({"X": X, "outcome": y}, model=self.model)
-        tau, n = self.tau, len(y)
+    def __init__(self, tau, eta):
+        self.tau, self.eta, self.model = tau, eta, None
+
+    def draw(self, rng, n=300):
+        """A line whose noise grows fivefold along x."""
+        x, noise = rng.uniform(0, 4, n), rng.normal(size=n) - scipy.special.ndtri(self.tau)
+        return Sample(x, 1 + SLOPE * x + (0.5 + 0.5 * x) * noise)
+
+    def load(self, sample):
+        if self.model is None:
+            with pm.Model() as self.model:
+                line = pm.Data("X", sample.X) @ pm.Flat("b", shape=sample.X.shape[1])
+                y = pm.Data("outcome", sample.y)
+                if self.eta is None:
+                    rate = pm.LogNormal("rate", 0, 1000, initval=1)
+                    pm.AsymmetricLaplace("y", mu=line, b=rate, q=self.tau, observed=y)
+                else:
+                    pmr.Gibbs("y", pmr.losses.quantile(self.tau), line, eta=self.eta, observed=y)
+        pm.set_data({"X": sample.X, "outcome": sample.y}, self.model)
+        return self.model
+
+    def fit(self, sample, rng, draws=1000, eta=1.0):
+        X, y, tau, n = sample.X, sample.y, self.tau, len(sample.y)
 
         def loss(b):
             residuals = y - b @ X.T
-            return np.maximum(tau * residuals, (tau - 1) * residuals).sum(axis=-1)
+            return tau * residuals.sum(axis=-1) - np.minimum(residuals, 0).sum(axis=-1)
 
         best = scipy.optimize.minimize(loss, np.linalg.lstsq(X, y)[0], method="Nelder-Mead")
-        spread = np.linalg.inv(X.T @ X) * best.fun / n / (tau * (1 - tau))
+        spread = np.linalg.inv(X.T @ X) * best.fun / n / (tau * (1 - tau)) / eta
         if self.eta is not None:
-            b = independence_draws(lambda b: -self.eta * loss(b), best.x, spread / self.eta, rng)
+            spread, rate = spread / self.eta, eta * self.eta
+            b = independence_draws(lambda b: -rate * loss(b), best.x, spread, rng, draws)
             return as_fit({"b": b})
-        b = independence_draws(lambda b: -n * np.log(loss(b)), best.x, spread * best.fun / n, rng)
-        return as_fit({"b": b, "rate": rng.gamma(n, np.sqrt(tau * (1 - tau)) / loss(b))})
+        spread *= best.fun / n
+        b = independence_draws(lambda b: -eta * n * np.log(loss(b)), best.x, spread, rng, draws)
+        rate = rng.gamma(eta * n, np.sqrt(tau * (1 - tau)) / (eta * loss(b)))
+        return as_fit({"b": b, "rate": rate})
 
 
 class SpatialMedian:
-    """The spatial median of points in a plane."""
+    """The spatial median of the points (x, y)."""
+
+    family = "spatial median"
 
     def __init__(self, eta):
-        self.eta = eta
-        with pm.Model() as self.model:
-            points, loss = pm.Data("points", np.eye(2)), pmr.losses.spatial_quantile()
-            pmr.Gibbs("y", loss, pm.Flat("b", shape=2), eta=eta, observed=points)
+        self.eta, self.model = eta, None
 
-    def fit(self, points, rng):
-        pm.set_data({"points": points}, model=self.model)
+    def draw(self, rng, n=300):
+        """Heavy-tailed, correlated points that are symmetric about (0, SLOPE)."""
+        x, noise = rng.standard_t(3, (2, n))
+        return Sample(x, SLOPE + x + 2 * noise)
+
+    def load(self, sample):
+        points = np.column_stack([sample.x, sample.y])
+        if self.model is None:
+            with pm.Model() as self.model:
+                loss, b = pmr.losses.spatial_quantile(), pm.Flat("b", shape=2)
+                pmr.Gibbs("y", loss, b, eta=self.eta, observed=pm.Data("points", points))
+        pm.set_data({"points": points}, self.model)
+        return self.model
+
+    def fit(self, sample, rng, draws=1000, eta=1.0):
+        points, rate = np.column_stack([sample.x, sample.y]), eta * self.eta
 
         def logp(b):
-            return -self.eta * scipy.spatial.distance.cdist(b, points).sum(axis=1)
+            return -rate * scipy.spatial.distance.cdist(b, points).sum(axis=1)
 
         start = scipy.optimize.minimize(lambda b: -logp(b[None])[0], points.mean(axis=0))
-        spread = np.eye(2) * 3 / (self.eta * len(points))
-        return as_fit({"b": independence_draws(logp, start.x, spread, rng)})
+        spread = np.eye(2) * 3 / (rate * len(points))
+        return as_fit({"b": independence_draws(logp, start.x, spread, rng, draws)})
+
+
+LOSS_SCENARIOS = {
+    "median regression": QuantileRegression(0.5, 15),
+    "quantile .9": QuantileRegression(0.9, 15),
+    "asymmetric Laplace .5": QuantileRegression(0.5, None),
+    "asymmetric Laplace .9": QuantileRegression(0.9, None),
+    "spatial median": SpatialMedian(10),
+}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from pymc_robust.core.arrays import Floats
 from pymc_robust.core.linalg import apply, null_space, positive_part, power, without
@@ -11,6 +12,8 @@ from pymc_robust.stats.estimate.curvature import Expansion, cloud_probes, expand
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.estimate.units import at_point
 from pymc_robust.stats.estimate.variability import add_up
+
+MOST_PASSES = 8
 
 
 def over_adjusted(
@@ -34,30 +37,46 @@ def until_settled(
     smooth one needs this only where the posterior is far too wide, and so averages too much.
     """
     start, held = posterior.frame, kept @ kept.T
-    z = start.coordinates(problem.fit.theta)
-    expansion, last = replace(posterior, cloud=z) if kinked else posterior, None
-    for _ in range(10):
+    draws = start.coordinates(problem.fit.theta)
+    # A kinked posterior's own shape depends on η, and the cloud's must not.
+    clouds = [_normal_cloud(start.size, n) for n in (4, 16)] if kinked else [draws]
+
+    def target(expansion: Expansion) -> Floats:
         basis = start.inverse @ expansion.frame.root
-        target = basis @ (basis.T @ variability @ basis + expansion.prior + held) @ basis.T
-        unseen = null_space(target, 1e-10)
-        target += unseen @ unseen.T
-        if last is None and not kinked and np.linalg.eigvalsh(target)[0] > 0.5:
-            break
-        if (
-            last is not None
-            and np.abs(np.log(np.linalg.eigvalsh(last @ target @ last))).max() < 0.1
-        ):
-            break
-        last, root = power(target, -0.5), power(target, 0.5)
+        covariance = basis @ (basis.T @ variability @ basis + expansion.prior + held) @ basis.T
+        unseen = null_space(covariance, 1e-10)
+        return covariance + unseen @ unseen.T
+
+    def measured(covariance: Floats, z: Floats) -> Expansion | None:
+        root = power(covariance, 0.5)
         frame = start.rebased(2 * root - held if kinked else apply(root, lambda x: x.clip(max=1)))
-        gradients = measure(problem, frame, cloud_probes(frame, z))
+        gradients = measure(problem, frame, cloud_probes(frame, z), 2 * len(z) * kinked)
         hessian = gradients.total.hessian()
         if np.linalg.eigvalsh(without(kept) @ hessian @ without(kept) + held)[0] <= 0:
-            break
-        expansion = expand(frame, hessian, gradients, kept)
-        if kinked:
-            expansion = replace(expansion, cloud=z @ (expansion.frame.inverse @ frame.root).T)
+            return None
+        found = expand(frame, hessian, gradients, kept)
+        cloud = z @ (found.frame.inverse @ frame.root).T
+        return replace(found, cloud=cloud) if kinked else found
+
+    expansion = replace(posterior, cloud=draws) if kinked else posterior
+    covariance = target(expansion)
+    if not kinked and np.linalg.eigvalsh(covariance)[0] > 0.5:
+        return posterior
+    # A few points find the cloud's size, and only the last passes need them all.
+    for z in clouds:
+        for _ in range(MOST_PASSES):
+            if (found := measured(covariance, z)) is None:
+                break
+            whiten, expansion, covariance = power(covariance, -0.5), found, target(found)
+            if np.abs(np.log(np.linalg.eigvalsh(whiten @ covariance @ whiten))).max() < 0.1:
+                break
     return expansion
+
+
+def _normal_cloud(size: int, each: int) -> Floats:
+    """Evenly spread normal points, at least `each` for every parameter and for four more."""
+    sobol = scipy.stats.qmc.Sobol(size, rng=0)
+    return scipy.special.ndtri(sobol.random_base2(int(np.ceil(np.log2(each * (size + 4))))))
 
 
 def across_ridge(problem: Problem, posterior: Expansion, kept: Floats) -> tuple[Expansion, float]:
