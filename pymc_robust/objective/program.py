@@ -44,7 +44,9 @@ class Program:
         inline(graph)
         MergeOptimizer().rewrite(graph)
         given = {variable: number for number, stage in enumerate(stages, 1) for variable in stage}
-        slot = {v: i for i, v in enumerate(dict.fromkeys([*given, *graph.inputs, *graph.variables]))}
+        slot = {
+            v: i for i, v in enumerate(dict.fromkeys([*given, *graph.inputs, *graph.variables]))
+        }
         self.shared = [v for v in graph.inputs if v not in given and not isinstance(v, Constant)]
         self._blank = [v.data if isinstance(v, Constant) else None for v in slot]
         self._inputs = [[slot[v] for v in stage] for stage in (self.shared, *stages)]

@@ -8,6 +8,7 @@ several processes can share the work. Delete that file to start again.
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from time import process_time
 
@@ -45,10 +46,10 @@ def stored(path):
 
 
 def run(path, scenarios, methods, samples):
-    done = stored(path)
+    done, quiet = stored(path), not sys.stdout.isatty()
     for scenario in scenarios:
         counts = {name: METHODS[name].samples if samples is None else samples for name in methods}
-        for index in track(range(max(counts.values())), scenario, transient=True):
+        for index in track(range(max(counts.values())), scenario, transient=True, disable=quiet):
             wanted = [m for m in methods if index < counts[m] and (scenario, m, index) not in done]
             # Three refusals from the start mean that the method does not serve the scenario.
             wanted = [
