@@ -68,15 +68,17 @@ def local_curvature(gradient: Callable[[Floats], Floats], size: int, step: float
 
 
 def has_jump(gradient: Callable[[Floats], Floats], start: Floats, end: Floats) -> bool:
-    """Whether a gradient jumps on a segment. A smooth one straightens as the segment is halved."""
+    """Whether a gradient jumps on a segment. A smooth one straightens as the segment shrinks."""
+    # Equal jumps often fall evenly on both sides of the midpoint, so cut at the golden section.
+    share = (3 - np.sqrt(5)) / 2
     first, last = gradient(start), gradient(end)
-    for _ in range(14):
-        middle = (start + end) / 2
+    for _ in range(16):
+        middle = start + share * (end - start)
         between = gradient(middle)
-        bend = np.linalg.norm(first + last - 2 * between)
+        bend = 2 * np.linalg.norm(first + share * (last - first) - between)
         if not bend > 2e-3 * np.linalg.norm(last - first) + 1e-9:
             return False
-        if np.linalg.norm(between - first) > np.linalg.norm(last - between):
+        if np.linalg.norm(between - first) / share > np.linalg.norm(last - between) / (1 - share):
             end, last = middle, between
         else:
             start, first = middle, between

@@ -9,12 +9,21 @@ from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs_by_values
 from pymc.model import BaseModel
-from pymc.pytensorf import find_rng_nodes, rewrite_pregrad
+from pymc.pytensorf import rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor import config
 from pytensor.gradient import grad, pushforward_through_pullback
-from pytensor.graph import FunctionGraph, Variable, ancestors, graph_replace, rewrite_graph
+from pytensor.graph import (
+    FunctionGraph,
+    Variable,
+    ancestors,
+    graph_inputs,
+    graph_replace,
+    rewrite_graph,
+)
 from pytensor.graph.rewriting.basic import out2in
+from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_matrix_b_solve
+from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorVariable
 
@@ -159,7 +168,9 @@ class Graph:
         if key not in self._programs:
             given = [*self.free, *(rv for rv in self.observed if rv not in variables)]
             draws = self._lower(self._by_value(variables, given))
-            self._programs[key] = Program([*self._stages, find_rng_nodes(draws)], draws)
+            # PyMC's `find_rng_nodes` misses the generators of `pymc.dims` variables.
+            generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
+            self._programs[key] = Program([*self._stages, generators], draws)
         return self._programs[key], self._programs[key].last_stage_size
 
     def _by_value(self, variables: Sequence[Variable], given: Sequence[Variable]) -> list[Variable]:
@@ -269,4 +280,6 @@ def _prepare(factors: list[Variable]) -> list[Variable]:
     inline(graph)
     out2in(local_check_parameter_to_ninf_switch).rewrite(graph)
     rewrite_pregrad(graph)
+    # A multivariate normal would otherwise solve for its rows one by one.
+    out2in(batched_vector_b_solve_to_matrix_b_solve).rewrite(graph)
     return list(graph.outputs)

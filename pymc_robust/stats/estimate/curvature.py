@@ -74,7 +74,7 @@ def measure(problem: Problem, frame: Frame, probes: Probes, most: int = 0) -> Gr
     """Regress the gradients on z, with more points until the curvature is known to 1%."""
     objective, weights = problem.objective, problem.true_prior.astype(float)
     rows: list[tuple[Floats, Floats, Floats, float]] = []
-    taken, wanted, most = 0, 2 * frame.size + 30, max(MOST_POINTS, 4 * frame.size, most)
+    taken, wanted, most = 0, frame.size + 20, max(MOST_POINTS, 4 * frame.size, most)
     while True:
         for theta, basis in islice(probes, wanted - taken):
             terms, data = objective.gradient(theta)
