@@ -1,6 +1,6 @@
 """Honest posterior intervals for misspecified PyMC models."""
 
-from pymc_robust.designs import Clustered, Design, Independent, Serial, Spatial, Survey
+from pymc_robust.designs import Clustered, Design, Independent, Serial, Simulator, Spatial, Survey
 from pymc_robust.distributions import Composite, Fractional, Gibbs, Moments, composite, losses
 from pymc_robust.plots import (
     plot_adjustment,
@@ -18,7 +18,14 @@ from pymc_robust.sampling import (
     sample_martingale_density,
 )
 from pymc_robust.stats import Diagnosis, adjust, diagnose, discrepancy, sandwich
-from pymc_robust.transforms import coarsen, curvature, downweight_outliers, temper, weight
+from pymc_robust.transforms import (
+    coarsen,
+    curvature,
+    curvature_data,
+    downweight_outliers,
+    temper,
+    weight,
+)
 
 __version__ = "0.1.0"
 
@@ -32,6 +39,7 @@ __all__ = [
     "Independent",
     "Moments",
     "Serial",
+    "Simulator",
     "Spatial",
     "Survey",
     "adjust",
@@ -40,6 +48,7 @@ __all__ = [
     "coarsening_curve",
     "composite",
     "curvature",
+    "curvature_data",
     "diagnose",
     "discrepancy",
     "downweight_outliers",

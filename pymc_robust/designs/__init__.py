@@ -5,6 +5,7 @@ from pymc_robust.designs.clustered import Clustered
 from pymc_robust.designs.independent import Independent
 from pymc_robust.designs.rows import Block, Rows
 from pymc_robust.designs.serial import Serial
+from pymc_robust.designs.simulator import Simulator
 from pymc_robust.designs.spatial import Spatial
 from pymc_robust.designs.survey import Survey
 
@@ -16,6 +17,7 @@ __all__ = [
     "Independent",
     "Rows",
     "Serial",
+    "Simulator",
     "Spatial",
     "Survey",
     "Units",

@@ -22,8 +22,8 @@ from pytensor.graph import (
     rewrite_graph,
 )
 from pytensor.graph.rewriting.basic import out2in
-from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_matrix_b_solve
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_matrix_b_solve
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorVariable
 

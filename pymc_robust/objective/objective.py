@@ -11,6 +11,7 @@ import numpy as np
 from pytensor.graph import Variable, ancestors
 
 from pymc_robust.core.arrays import Floats, Ints, quoted
+from pymc_robust.distributions.curved import refuse_curved
 from pymc_robust.objective.graph import Graph
 from pymc_robust.objective.layout import entry_labels, read_parameters, read_rows
 from pymc_robust.objective.likelihood import Names, as_names, pick_data
@@ -33,6 +34,8 @@ class Objective:
         A PyMC or Bambi model. By default, that of the `with` block.
     likelihood
         The variables that count as data. By default, the observed ones.
+    curved
+        Whether to read a model from `curvature`, which no method may correct again.
 
     Attributes
     ----------
@@ -46,9 +49,13 @@ class Objective:
         The observed values, by PyMC's names.
     """
 
-    def __init__(self, model: Any = None, likelihood: Names = None) -> None:
+    def __init__(
+        self, model: Any = None, likelihood: Names = None, *, curved: bool = False
+    ) -> None:
         self.source = read_source(model)
         self.model = model = self.source.model
+        if not curved:
+            refuse_curved(model)
         data = pick_data(model, self.source.likelihood if likelihood is None else likelihood)
         # A variable added since the last call changes the key.
         key = (*data, None, *model.basic_RVs, *model.potentials, *self.source.offsets)

@@ -99,7 +99,7 @@ def _centring(name: str, slopes: list[str], means: Any, values: Mapping[str, Any
 
 
 def _complete_rows(spec: Any) -> Bools:
-    designs = (component.design for component in spec.distributional_components.values())
+    designs = (component.design for component in spec.conditional_parameters.values())
     used = set().union(*(design.model.var_names for design in designs))
     return spec.data[spec.data.columns.intersection(used)].notna().all(axis=1).to_numpy()
 

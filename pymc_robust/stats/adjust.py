@@ -5,14 +5,13 @@ from typing import Any
 import xarray as xr
 
 from pymc_robust.core.arrays import Seed
-from pymc_robust.designs import Design
+from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.objective import read_fit
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.posterior import rewritten_posterior
-from pymc_robust.stats.estimate import estimate, pose
 from pymc_robust.stats.moving import moved_draws, stretch
+from pymc_robust.stats.route import estimate_under
 from pymc_robust.stats.sandwich import SQUARE, as_dataset, attributes
-from pymc_robust.stats.variational import completed
 
 STALE_GROUPS = {
     "log_likelihood",
@@ -28,7 +27,7 @@ STALE_STATS = ["lp", "logp", "energy"]
 def adjust(
     idata: xr.DataTree,
     *,
-    design: Design | None = None,
+    design: DesignOrSimulator = None,
     var_names: Names = None,
     likelihood: Names = None,
     model: Any = None,
@@ -44,8 +43,9 @@ def adjust(
     ----------
     idata : DataTree
         A fit, as `pm.sample` gives it. An adjusted fit starts again from its `unadjusted` group.
-    design : Design, optional
+    design : Design, Simulator or callable, optional
         Which observations are independent, such as `Clustered(df.firm)`. By default, rows are.
+        Where none are, a simulator of the true model: see `Simulator`.
     var_names : str or list of str, optional
         The parameters to correct; a Deterministic stands for those that it uses. The others follow
         by regression, and are listed in `attrs["uncorrected"]`. By default, all but group effects.
@@ -58,7 +58,7 @@ def adjust(
         True for draws from `pm.fit`. Their lost correlations are repaired too, and so is the small
         error that the optimiser left in their centre.
     random_seed : int or Generator, optional
-        Used only to draw missing observations again.
+        Used only by a simulator, and to draw missing observations again.
 
     Returns
     -------
@@ -74,8 +74,9 @@ def adjust(
     True
     """
     fit = read_fit(idata, model, likelihood)
-    fit = completed(fit, design) if variational else fit
-    result = estimate(pose(fit, design, var_names))
+    result = estimate_under(
+        fit, design, var_names, variational=variational, random_seed=random_seed
+    )
     attrs = attributes(result, "adjust")
     posterior = rewritten_posterior(fit, moved_draws(result), random_seed).assign_attrs(attrs)
     adjustment = as_dataset(result, "adjust")

@@ -5,12 +5,13 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from pymc_robust.core.arrays import Seed
 from pymc_robust.core.provenance import stamp
-from pymc_robust.designs import Design
+from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.objective import read_fit
 from pymc_robust.objective.likelihood import Names
-from pymc_robust.stats.estimate import Estimate, estimate, pose
-from pymc_robust.stats.variational import completed
+from pymc_robust.stats.estimate import Estimate
+from pymc_robust.stats.route import estimate_under
 
 SQUARE = ("rows", "columns")
 
@@ -18,19 +19,20 @@ SQUARE = ("rows", "columns")
 def sandwich(
     idata: xr.DataTree,
     *,
-    design: Design | None = None,
+    design: DesignOrSimulator = None,
     var_names: Names = None,
     likelihood: Names = None,
     model: Any = None,
     at: Literal["posterior", "mle"] = "posterior",
     jackknife: bool = True,
     variational: bool = False,
+    random_seed: Seed = 0,
 ) -> xr.Dataset:
     """Estimate how much a fit's centre varies from sample to sample, right model or not.
 
     Parameters
     ----------
-    idata, design, var_names, likelihood, model, variational
+    idata, design, var_names, likelihood, model, variational, random_seed
         As for `adjust`.
     at : {"posterior", "mle"}
         "posterior" gives the covariance that `adjust` aims at, with the prior's share. "mle" gives
@@ -45,7 +47,8 @@ def sandwich(
         `covariance`, `sensitivity` (D) and `variability` (V) over (`rows`, `columns`), and
         `center`, all for unconstrained parameters such as `sigma_log__`. The coord `source` names
         each one's variable. `kept` says why a
-        parameter keeps the model's own spread, and is empty text for the others.
+        parameter keeps the model's own spread, and is empty text for the others. `shift` is how far
+        `adjust` moves the mean: 0, but for variational draws or a simulator with a `statistic`.
 
     Examples
     --------
@@ -56,15 +59,22 @@ def sandwich(
     if at not in ("posterior", "mle"):
         raise ValueError(f'`at` must be "posterior" or "mle", but got {at!r}.')
     fit = read_fit(idata, model, likelihood)
-    fit = completed(fit, design) if variational else fit
-    problem = pose(fit, design, var_names, joint=at == "mle")
-    result = as_dataset(estimate(problem, at, jackknife), "sandwich")
+    found = estimate_under(
+        fit,
+        design,
+        var_names,
+        at=at,
+        jackknife=jackknife,
+        variational=variational,
+        random_seed=random_seed,
+    )
+    result = as_dataset(found, "sandwich")
     return result.assign_attrs(at=at, jackknife=int(jackknife))
 
 
 def as_dataset(result: Estimate, method: str) -> xr.Dataset:
     """Label an estimate, on the scale of the unconstrained parameters."""
-    frame, labels = result.frame, result.labels
+    frame, labels, fit = result.frame, result.labels, result.problem.fit
     parameters = result.problem.objective.parameters
     owners = np.repeat([p.name for p in parameters], [p.size for p in parameters])
     return xr.Dataset(
@@ -73,6 +83,7 @@ def as_dataset(result: Estimate, method: str) -> xr.Dataset:
             "variability": (SQUARE, frame.precision(result.variability)),
             "covariance": (SQUARE, frame.covariance(result.covariance)),
             "center": ("rows", frame.center[frame.targets]),
+            "shift": ("rows", (fit.theta.mean(axis=0) - fit.given.mean(axis=0))[frame.targets]),
             "kept": ("rows", [result.kept.get(label, "") for label in labels]),
         },
         coords={**dict.fromkeys(SQUARE, labels), "source": ("rows", owners[frame.targets])},

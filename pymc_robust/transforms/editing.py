@@ -10,11 +10,13 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, graph_inputs, graph_replace
 from pytensor.xtensor.type import XTensorVariable
 
+from pymc_robust.distributions.curved import refuse_curved
 from pymc_robust.distributions.scaled import Factors, lower_dims, scale_potential, scale_rv
 
 
 def checked_model(model: Any) -> BaseModel:
     """Refuse anything but a PyMC model."""
+    refuse_curved(model)
     if isinstance(model, BaseModel):
         return model
     advice = (

@@ -17,8 +17,11 @@ import pandas as pd
 from rich.progress import track
 
 from tests.benchmarks.methods import METHODS, Case
-from tests.benchmarks.scenarios import SCENARIOS, SLOPE
+from tests.benchmarks.scenarios import SCENARIOS as LIKELIHOODS
+from tests.benchmarks.scenarios import SLOPE
+from tests.loss_models import LOSS_SCENARIOS
 
+SCENARIOS = LIKELIHOODS | LOSS_SCENARIOS
 KEY = ["scenario", "method", "sample"]
 
 
