@@ -41,7 +41,10 @@ class Independent(Design):
         grouping = self.grouping(rows)
         single = len(grouping) == rows.used.sum()
         along = f" along `{self.dim}`" if isinstance(self.dim, str) else ""
-        return Units((grouping,), grouping.copies.sum() - 1, f"independent rows{along}", single)
+        description = f"independent rows{along}"
+        if len(set(self._pair([_Side(b, self._axes(b)) for b in rows.blocks]))) > 1:
+            description += f", with different subjects in {quoted(b.name for b in rows.blocks)}"
+        return Units((grouping,), grouping.copies.sum() - 1, description, single)
 
     def grouping(self, rows: Rows) -> Grouping:
         """Partition the terms into rows, each with its frequency."""
@@ -111,7 +114,10 @@ class Independent(Design):
         if self.paired:
             if len({side.shape for side in sides}) > 1:
                 shapes = ", ".join(f"`{side.block.name}` has {side.shape}" for side in sides)
-                raise ValueError(f"Paired variables must have the same length, but {shapes}.")
+                raise ValueError(
+                    f"Paired variables must have the same length, but {shapes}. Say whose each "
+                    "row is, with `design=pmr.Clustered({variable: subjects, ...})`."
+                )
             return [0] * len(sides)
         if self.paired is not None:
             return list(range(len(sides)))

@@ -93,7 +93,8 @@ def read_fit(idata: Any, model: Any = None, likelihood: Names = None) -> Fit:
 def _plain_posterior(idata: Any) -> xr.Dataset:
     if not isinstance(idata, xr.DataTree):
         raise TypeError(
-            f"Pass the DataTree that `pm.sample` returns, not a {type(idata).__name__}."
+            f"Pass the DataTree that `pm.sample` returns, not a {type(idata).__name__}. "
+            "After `pm.fit`, call `.sample(2000)` on the approximation."
         )
     if "posterior" not in idata.children:
         raise ValueError("The fit has no `posterior` group. Pass all that `pm.sample` returned.")
@@ -167,7 +168,8 @@ def _check_data(objective: Objective, idata: xr.DataTree) -> None:
             if len(then) != len(now) or not np.allclose(then, now, 1e-6, 0, equal_nan=True):
                 raise ValueError(
                     f"`{name}` differs between the model and the fit's `{group}`: these draws "
-                    "belong to other data. If `pm.set_data` changed it, set it back."
+                    "belong to other data, or to these in another order. If `pm.set_data` changed "
+                    "it, set it back."
                 )
 
 

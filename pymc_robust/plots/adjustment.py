@@ -38,8 +38,8 @@ def plot_adjustment(
     if not isinstance(robust, xr.DataTree) or made_by(robust.attrs) != "adjust":
         raise TypeError("`plot_adjustment` takes the result of `pmr.adjust`.")
     if var_names is None:
-        corrected = set(robust.children["adjustment"].dataset["source"].values)
-        var_names = [str(name) for name in robust["posterior"].data_vars if name in corrected]
+        corrected = dict.fromkeys(robust.children["adjustment"].dataset["source"].values)
+        var_names = [str(name) for name in corrected if name in robust["posterior"].data_vars]
     groups = {"unadjusted": robust["unadjusted"], "adjusted": robust["posterior"]}
     fits = {
         name: xr.DataTree.from_dict({"posterior": g.to_dataset()}) for name, g in groups.items()

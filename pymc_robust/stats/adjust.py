@@ -1,10 +1,11 @@
 """A posterior whose intervals hold when the model is wrong."""
 
+import warnings
 from typing import Any
 
 import xarray as xr
 
-from pymc_robust.core.arrays import Seed
+from pymc_robust.core.arrays import Seed, quoted
 from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.objective import read_fit
 from pymc_robust.objective.likelihood import Names
@@ -77,6 +78,12 @@ def adjust(
     result = estimate_under(
         fit, design, var_names, variational=variational, random_seed=random_seed
     )
+    if len(result.kept) == len(result.labels) and "few units" not in result.kept.values():
+        warnings.warn(
+            f"No parameter has a sandwich, so {quoted(result.kept)} keep the model's own spread. "
+            "Check `likelihood` and `design`; `pmr.diagnose` gives the reasons.",
+            stacklevel=2,
+        )
     attrs = attributes(result, "adjust")
     posterior = rewritten_posterior(fit, moved_draws(result), random_seed).assign_attrs(attrs)
     adjustment = as_dataset(result, "adjust")

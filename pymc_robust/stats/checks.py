@@ -29,12 +29,12 @@ def _kept(result: Estimate) -> Iterator[str]:
     for reason, why in REASONS.items():
         if labels := [label for label, own in result.kept.items() if own == reason]:
             yield (
-                f"{quoted(labels, 8)}: {why}. There is no sandwich to trust, so `adjust` keeps at "
+                f"{_each(labels)}: {why}. There is no sandwich to trust, so `adjust` keeps at "
                 f"least the model's own spread. {ADVICE[reason]}"
             )
     if names := uncorrected(result):
         yield (
-            f"{quoted(names, 8)} is not corrected. It keeps the model's spread given the "
+            f"{_each(names)} is not corrected. It keeps the model's spread given the "
             "corrected parameters, and follows them by regression."
         )
 
@@ -87,6 +87,10 @@ def _approximation(result: Estimate) -> Iterator[str]:
     if (unsettled := problem.fit.rhat > 1.05).any():
         labels = np.array(problem.objective.labels)[unsettled]
         yield f"R-hat is above 1.05 for {quoted(labels)}. Sample for longer."
+
+
+def _each(names: list[str]) -> str:
+    return f"{'Each of ' if len(names) > 1 else ''}{quoted(names, 8)}"
 
 
 def _named(result: Estimate, which: Bools) -> str:

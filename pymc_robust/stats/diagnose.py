@@ -9,6 +9,7 @@ import xarray as xr
 
 from pymc_robust.core.arrays import Floats, Seed
 from pymc_robust.core.linalg import apply, normalised, power
+from pymc_robust.core.provenance import made_by
 from pymc_robust.designs import Design
 from pymc_robust.objective import read_fit
 from pymc_robust.objective.layout import entry_labels
@@ -54,14 +55,14 @@ def diagnose(
     from arviz_base import rcParams  # PyMC leaves this import until it is needed, too.
 
     fit = read_fit(idata, model, likelihood)
-    fit = completed(fit, design) if variational else fit
+    fit = completed(fit, design, variational)
     result = estimate(pose(fit, design, var_names))
     moved = moved_draws(result)
     labels, before, after = _on_users_scale(result, moved, var_names)
     sd, robust_sd = before.std(axis=0, ddof=1), after.std(axis=0, ddof=1)
     z = result.frame.coordinates(fit.given)
     axes = np.linalg.lstsq(z - z.mean(axis=0), before - before.mean(axis=0))[0]
-    verdict = judge(result, normalised(axes.T).T, np.random.default_rng(random_seed))
+    flagged = judge(result, normalised(axes.T).T, np.random.default_rng(random_seed))
     level = rcParams["stats.ci_prob"]
     coverage = 2 * scipy.special.ndtr(scipy.special.ndtri((1 + level) / 2) * sd / robust_sd) - 1
     influence = np.linalg.norm(result.steps @ power(result.spread, -0.5), axis=1)
@@ -71,7 +72,7 @@ def diagnose(
             "robust_sd": ("parameter", robust_sd),
             "ratio": ("parameter", robust_sd / sd),
             "coverage": ("parameter", coverage),
-            "flagged": ("parameter", verdict.flagged),
+            "flagged": ("parameter", flagged),
             "eigenvalues": ("direction", _eigenvalues(result)),
             "influence": ("unit", influence),
             "notes": ("note", np.array(notes(result), dtype=str)),
@@ -79,8 +80,8 @@ def diagnose(
         coords={"parameter": labels, "unit": _storable(result.problem.units.groupings[0].labels)},
         attrs=attributes(result, "diagnose"),
     )
-    detectable = float(np.median(verdict.detectable))
-    return Diagnosis(dataset.assign_attrs(ci_prob=level, detectable=detectable))
+    adjusted = int(made_by(idata["posterior"].attrs) == "adjust")
+    return Diagnosis(dataset.assign_attrs(ci_prob=level, adjusted=adjusted))
 
 
 def _on_users_scale(

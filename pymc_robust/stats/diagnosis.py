@@ -96,22 +96,22 @@ class Diagnosis:
 
     def _headline(self) -> str:
         attrs, summary = self.dataset.attrs, self.summary
-        if not self.miscalibrated:
+        judged = summary[summary["flagged"]] if self.miscalibrated else summary
+        worst = judged.iloc[np.abs(np.log(judged["ratio"])).fillna(0).argmax()]
+        factor = max(worst["ratio"], 1 / worst["ratio"])
+        way = "narrow" if worst["ratio"] > 1 else "wide"
+        assuming = f"{' before the adjustment' * attrs['adjusted']}, assuming {attrs['design']}."
+        if self.miscalibrated:
             return (
-                f"No interval is detectably off, assuming {attrs['design']} "
-                f"(a factor of {attrs['detectable']:.2g} would show)."
+                f"{len(judged)} of {len(summary)} intervals are off{assuming} The worst, "
+                f"{worst.name}, is {factor:.1f} times too {way}: its {attrs['ci_prob']:.0%} "
+                f"interval covers {worst['coverage']:.0%}."
             )
-        flagged = summary[summary["flagged"]]
-        worst = flagged.iloc[np.abs(np.log(flagged["ratio"])).argmax()]
-        factor, way = (
-            max(worst["ratio"], 1 / worst["ratio"]),
-            "narrow" if worst["ratio"] > 1 else "wide",
+        doubt = (
+            f" {worst.name} looks {factor:.1f} times too {way}, which chance could explain; "
+            "`pmr.adjust` is the safe choice."
         )
-        return (
-            f"{len(flagged)} of {len(summary)} intervals are off, assuming {attrs['design']}. "
-            f"The worst, {worst.name}, is {factor:.1f} times too {way}: its "
-            f"{attrs['ci_prob']:.0%} interval covers {worst['coverage']:.0%}."
-        )
+        return f"No interval is detectably off{assuming}{doubt if factor > 1.25 else ''}"
 
     def _table(self) -> pd.DataFrame:
         summary = self.summary

@@ -28,7 +28,7 @@ def estimate_under(
     """Estimate the covariance to aim at, under whatever the user passed as `design`."""
     simulator = as_simulator(design)
     design = cast(Design | None, Replicated(simulator) if simulator else design)
-    fit = completed(fit, design) if variational else fit
+    fit = completed(fit, design, variational)
     problem = pose(fit, design, var_names, joint=at == "mle" or simulator is not None)
     if simulator is None:
         return estimate(problem, at, jackknife)

@@ -99,6 +99,7 @@ def attributes(result: Estimate, method: str) -> dict[str, Any]:
         degrees_of_freedom=float(result.dof),
         kept=", ".join(result.kept),
         uncorrected=", ".join(uncorrected(result)),
+        variational=int(result.problem.fit.approximate is not None),
     )
 
 

@@ -18,12 +18,15 @@ MOST_OFFSET = 3
 LEAST_OFFSET = 0.15
 
 
-def completed(fit: Fit, design: Design | None) -> Fit:
+def completed(fit: Fit, design: Design | None, variational: bool) -> Fit:
     """Move variational draws to the best normal approximation with a full covariance.
 
     That is the one over which the gradient has mean 0 and the mean curvature is the inverse
     covariance, as they are over the posterior itself. Each pass is a Newton step towards it.
+    Other draws are left alone. An adjusted fit records which kind it started from.
     """
+    if not (variational or fit.tree["posterior"].attrs.get("variational")):
+        return fit
     problem = pose(fit, design, None, joint=True)
     start = frame = Frame.whitening(fit.theta, problem.targets)
     z = start.coordinates(fit.theta)

@@ -1,7 +1,5 @@
 """Whether a width is off by more than chance allows a right model."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy
 
@@ -17,22 +15,15 @@ SIMULATIONS = 200
 LEAST_RATIO = 1.15
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """Which widths are off, and the least ratio that would have been noticed in each."""
-
-    flagged: Bools
-    detectable: Floats
-
-
-def judge(result: Estimate, axes: Floats, rng: np.random.Generator) -> Verdict:
-    """Test the width of each quantity, given as a unit vector in the estimate's frame."""
+def judge(result: Estimate, axes: Floats, rng: np.random.Generator) -> Bools:
+    """Flag the widths that are off. Each quantity is a unit vector in the estimate's frame."""
     own = quadratic(result.nominal, axes)
     plain = np.log(quadratic(result.plain, axes).clip(1e-300) / own) / 2
     final = np.log(quadratic(result.covariance, axes) / own) / 2
     large = (np.abs(final) > np.log(LEAST_RATIO)) & (np.sign(final) == np.sign(plain))
-    below, above = _by_rule(result, axes)
-    verdict = Verdict(large & ((plain < -below) | (plain > above)), np.exp(above).clip(LEAST_RATIO))
+    chance = min(0.0013, 0.01 / len(final))
+    below, above = _by_rule(result, axes, chance)
+    verdict = large & ((plain < -below) | (plain > above))
     if not large.any() or not _can_simulate(result):
         return verdict
     objective = result.problem.objective
@@ -46,24 +37,24 @@ def judge(result: Estimate, axes: Floats, rng: np.random.Generator) -> Verdict:
     observed = _log_ratios(result, objective, axes)
     if len(null) < 0.9 * SIMULATIONS or not np.isfinite(observed).all():
         return verdict
-    limit = max(3, -scipy.special.ndtri(0.01 / len(final))) * null.std(axis=0)
-    off = (observed - null.mean(axis=0)) * np.sign(final) > limit
-    return Verdict(large & off, np.exp(limit).clip(LEAST_RATIO))
+    # With few units the null is skewed, so measure its spread on the side that matters.
+    strays = (np.vstack([observed, null]) - np.median(null, axis=0)) * np.sign(final)
+    spread = np.sqrt(2 * (strays[1:].clip(0) ** 2).mean(axis=0))
+    return large & (strays[0] > -scipy.special.ndtri(chance) * spread)
 
 
-def _by_rule(result: Estimate, axes: Floats) -> tuple[Floats, Floats]:
+def _by_rule(result: Estimate, axes: Floats, chance: float) -> tuple[Floats, Floats]:
     """How far below and above 0 a right model's log ratio can stray, from the count of units."""
-    design = result.problem.units
     count = max(result.dof, 1) + 1
     effective = np.minimum(effective_units(result.curvatures, axes), count)
     limit = np.maximum(4.5 / np.sqrt(count), 2.8 / np.sqrt(effective))
-    if design.single_terms or len(design.groupings) > 1 or design.groupings[0].combine:
+    if result.problem.units.single_terms:
         return limit, limit
-    # Sums over clusters are close to normal, and a variance's upper tail is its short one.
+    # A variance of sums is close to a chi-square, and its logarithm's upper tail is the short one.
     squares = (result.steps @ axes) ** 2
     kurtosis = (squares**2).mean(axis=0) / squares.mean(axis=0).clip(1e-150) ** 2
-    upper = 3.5 * np.sqrt((kurtosis.clip(3) - 1) / (4 * effective))
-    return limit, np.minimum(limit, upper)
+    dof = np.minimum(effective, 2 * len(squares) / (kurtosis.clip(3) - 1))
+    return limit, np.minimum(limit, np.log(scipy.special.chdtri(dof, chance) / dof) / 2)
 
 
 def _can_simulate(result: Estimate) -> bool:
@@ -72,7 +63,7 @@ def _can_simulate(result: Estimate) -> bool:
     objective = problem.objective
     return (
         not result.kinked
-        and not result.kept
+        and set(result.kept.values()) <= {"few units"}
         and problem.fit.approximate is None
         and not result.frame.has_followers
         and len(objective.rows) * objective.size**2 < 2e6

@@ -16,6 +16,11 @@ def right_clusters(rng):
     return Sample(sample.x, sample.y, pmr.Clustered(np.arange(300) % 30))
 
 
+def right_series(rng):
+    sample = right(rng, 300)
+    return Sample(sample.x, sample.y, pmr.Serial(np.arange(300)))
+
+
 def fanned(rng):
     """A noise variance of 3/8 + 5/8 x² makes the slope's variance 2.25 times the model's."""
     x = rng.normal(size=300)
@@ -34,6 +39,8 @@ CASES = {
     "right, n = 300": Scenario(lambda rng: right(rng, 300), "linear"),
     "right counts, n = 300": SCENARIOS["right counts"],
     "right, 30 clusters": Scenario(right_clusters, "linear"),
+    "right, in time": Scenario(right_series, "linear"),
+    "right multilevel": SCENARIOS["right multilevel"],
     "noise that fans out": Scenario(fanned, "linear"),
     "overdispersed counts": Scenario(dispersed, "poisson"),
 }

@@ -133,3 +133,33 @@ def test_it_survives_netcdf_and_keeps_labels_as_text(fan, kind, tmp_path):
     xr.testing.assert_equal(again.dataset, result.dataset)
     assert repr(again) == repr(result)
     assert "<b>$" not in result._repr_html_()
+
+
+def test_grunfelds_few_large_firms_are_flagged():
+    firms = sm.datasets.grunfeld.load_pandas().data
+    model, fit = linear_fit(
+        sm.add_constant(firms[["value", "capital"]]).values, firms.invest.values
+    )
+    summary = pmr.diagnose(fit, model=model, design=pmr.Clustered(firms.firm)).summary
+    assert summary.loc["b[2]", "flagged"]
+
+
+def test_an_adjusted_fit_is_judged_as_it_was(fan):
+    model, fit = fan
+    assert "before the adjustment" in repr(pmr.diagnose(pmr.adjust(fit, model=model), model=model))
+
+
+def test_variables_of_unequal_length_are_said_to_be_different_subjects():
+    rng = np.random.default_rng(0)
+    first = rng.normal(size=200)
+    with pm.Model():
+        mu = pm.Flat("mu")
+        pm.Normal("first", mu, 1, observed=first)
+        pm.Normal("second", mu, 1, observed=first[:-1])
+        fit = as_fit({"mu": rng.normal(first.mean(), 399**-0.5, 2000)})
+        assert "different subjects in `first`, `second`" in repr(pmr.diagnose(fit))
+        with pytest.raises(ValueError, match="Clustered"):
+            pmr.diagnose(fit, design=pmr.Independent(paired=True))
+        same = pmr.Clustered({"first": np.arange(200), "second": np.arange(199)})
+        robust_sd = pmr.diagnose(fit, design=same).summary["robust_sd"]
+    np.testing.assert_allclose(robust_sd, first.std() / np.sqrt(200), rtol=0.03)

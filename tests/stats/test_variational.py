@@ -79,3 +79,8 @@ def test_group_effects():
     np.testing.assert_allclose(
         sd(robust, "b"), sd(pmr.adjust(fit, model=model, design=design), "b"), rtol=0.15
     )
+
+
+def test_adjusting_twice_needs_the_flag_once():
+    once = pmr.adjust(mean_field(), model=MODEL, variational=True)
+    np.testing.assert_allclose(pmr.adjust(once, model=MODEL).posterior["b"], once.posterior["b"])
