@@ -1,5 +1,6 @@
 """Dependence that fades with distance."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
@@ -129,4 +130,4 @@ class Spatial(Design):
 
 def _latitude_first(axis: Any) -> int:
     name = str(axis if isinstance(axis, str) else getattr(axis, "name", "")).lower()
-    return int(name.startswith(("lon", "lng"))) - int(name.startswith("lat"))
+    return bool(re.search(r"(?<![a-z])(lon|lng)", name)) - bool(re.search(r"(?<![a-z])lat", name))

@@ -37,14 +37,26 @@ class Survey(Design):
     population_psus : number, array-like, str or dict, optional
         The number of PSUs in each row's stratum in the population, or `{stratum: number}`, for the
         finite-population correction. By default the population is infinite.
+    domain : bool, optional
+        What a weight of 0 means. True: the row was sampled, but lies outside the subpopulation of
+        interest, so its PSU still counts. False: the row is deleted. By default it is deleted,
+        unless that would remove a whole PSU of `psu`, and then you must choose.
 
     Examples
     --------
     >>> design = pmr.Survey(psu="village", strata="region", population_psus={"N": 40, "S": 65})
     """
 
-    def __init__(self, *, psu: Any = None, strata: Any = None, population_psus: Any = None) -> None:
+    def __init__(
+        self,
+        *,
+        psu: Any = None,
+        strata: Any = None,
+        population_psus: Any = None,
+        domain: bool | None = None,
+    ) -> None:
         self.psu, self.strata, self.population_psus = psu, strata, population_psus
+        self.domain = domain
 
     def __repr__(self) -> str:
         given = (name for name, value in vars(self).items() if value is not None)
@@ -52,15 +64,11 @@ class Survey(Design):
 
     def units(self, rows: Rows) -> Units:
         """Make each PSU a unit, compared only with the others of its stratum."""
-        if self.strata is None:
-            strata = group(rows, np.zeros(len(rows), dtype=np.intp), pd.Index(["all"]))
-        else:
-            strata = group(rows, *rows.codes(self.strata, "strata"))
-        if self.psu is None:
-            psus = Independent().grouping(rows)
-        else:
-            psus = group(rows, *rows.codes(self.psu, "PSU labels"))
-            psus = psus if self.strata is None else intersect(rows, strata, psus)
+        used = rows.used
+        if self.domain is None and self.psu is not None and not rows.weight.all():
+            self._check_none_emptied(rows)
+        rows = replace(rows, weight=np.ones(len(rows))) if self.domain else rows
+        strata, psus = self._groupings(rows)
         stratum, split = per_unit(psus, strata.index.astype(float))
         if len(split):
             raise ValueError(f"Rows {quoted(psus.labels[split])} lie in two strata at once.")
@@ -77,7 +85,7 @@ class Survey(Design):
         factor = unsampled * sampled / np.maximum(sampled - 1, 1)
         return Units(
             (replace(psus, combine=Strata(stratum_of, psus.copies, factor)),),
-            sampled.sum() - len(strata),
+            psus.copies[np.unique(psus.index[used])].sum() - len(np.unique(strata.index[used])),
             f"{sampled.sum():.0f} PSUs sampled in {len(strata)} "
             + ("stratum" if len(strata) == 1 else "strata"),
             single_terms=len(psus) == rows.used.sum(),
@@ -88,8 +96,30 @@ class Survey(Design):
         strata = cast(Strata, units.groupings[0].combine)
         return Stratified(strata.copies, units.dof, strata.stratum, strata.factor)
 
+    def _groupings(self, rows: Rows) -> tuple[Grouping, Grouping]:
+        if self.strata is None:
+            strata = group(rows, np.zeros(len(rows), dtype=np.intp), pd.Index(["all"]))
+        else:
+            strata = group(rows, *rows.codes(self.strata, "strata"))
+        if self.psu is None:
+            return strata, Independent().grouping(rows)
+        psus = group(rows, *rows.codes(self.psu, "PSU labels"))
+        return strata, psus if self.strata is None else intersect(rows, strata, psus)
+
+    def _check_none_emptied(self, rows: Rows) -> None:
+        labels = [rows.spread(x) for x in (self.strata, self.psu) if x is not None]
+        weights = pd.Series(rows.weight).groupby(labels, observed=True).sum()
+        if (weights == 0).any():
+            raise ValueError(
+                f"Every weight is 0 in PSU {quoted(weights.index[weights == 0])}. Pass "
+                "`domain=True` to `Survey` if the weights pick a subpopulation, so that those PSUs "
+                "still count as sampled, or `domain=False` to delete them."
+            )
+
     def _population(self, rows: Rows, strata: Grouping, sampled: Floats) -> Floats:
         given = self.population_psus
+        if isinstance(given, pd.Series) and len(given) == len(strata):
+            given = given.to_dict()
         if given is None or isinstance(given, Real):
             population = np.full(len(strata), np.inf if given is None else float(given))
         elif isinstance(given, Mapping) and set(given) != {block.name for block in rows.blocks}:

@@ -57,7 +57,7 @@ def _parse(times: pd.Series) -> pd.Series:
 
 
 def _calendar(dates: pd.DatetimeIndex) -> np.ndarray:
-    """Months where dates are monthly or rarer, days where daily or rarer, else the instant."""
+    """Months where dates are monthly or rarer, days or weekdays where daily, else the instant."""
     clock = dates.tz_localize(None).to_numpy()
     distinct = np.unique(clock)
     gaps = np.diff(distinct)
@@ -68,5 +68,7 @@ def _calendar(dates: pd.DatetimeIndex) -> np.ndarray:
             return months
     days = clock.astype("datetime64[D]").astype(np.int64)
     if len(np.unique(days)) == len(distinct):
+        if len(gaps) > 10 and np.median(gaps) < 2 * _DAY and (dates.dayofweek < 5).all():
+            return np.busday_count(np.datetime64(0, "D"), clock.astype("datetime64[D]"))
         return days
     return dates.asi8

@@ -12,7 +12,6 @@ import numpy as np
 from pymc_robust.core.arrays import Bools, Floats, Ints
 from pymc_robust.designs import Grouping
 from pymc_robust.designs.base import MIN_UNITS
-from pymc_robust.objective.layout import Parameter
 from pymc_robust.objective.objective import Objective
 
 SHARED, UNUSED = -1, -2
@@ -71,19 +70,6 @@ def find_locals(objective: Objective, grouping: Grouping, theta: Floats) -> Loca
     return Locals(entries, prior_unit, unit)
 
 
-def find_group_effects(objective: Objective, theta: Floats) -> list[Parameter]:
-    """The vector parameters whose many entries each touch their own rows."""
-    return [
-        parameter
-        for parameter in objective.parameters
-        if any(
-            _splits_rows(objective, theta, parameter, axis)
-            for axis, length in enumerate(parameter.value_shape)
-            if length + 1 >= MIN_UNITS
-        )
-    ]
-
-
 def _spread(weights: Floats, unit: Ints) -> Floats:
     return np.where(unit >= 0, weights[np.maximum(unit, 0)], 0.0)
 
@@ -96,25 +82,3 @@ def _owners(derivatives: Callable[[Floats], Floats], units: int) -> Ints:
         guess = np.nan_to_num(np.rint(numbered / plain) - 1).clip(0, units - 1).astype(np.intp)
         alone = np.isclose(checked / plain, check[guess], rtol=1e-9, atol=0)
     return np.where(alone, guess, np.where((plain == 0) & (checked == 0), UNUSED, SHARED))
-
-
-def _splits_rows(objective: Objective, theta: Floats, parameter: Parameter, axis: int) -> bool:
-    """Rows that use the same one effect have the same ratio of scores along two directions.
-
-    That also holds for zero-sum effects, where each entry of θ moves every effect a little.
-    """
-    places = np.arange(objective.size)[parameter.where].reshape(parameter.value_shape)
-    places = np.moveaxis(places, axis, 0).reshape(places.shape[axis], -1)[:, 0]
-    directions = np.zeros((objective.size, 2))
-    directions[places] = np.random.default_rng(2).normal(size=(len(places), 2))
-    first, second = objective.scores(theta, directions)[objective.rows.used].T
-    touched = (second != 0) & np.isfinite(first + second)
-    ratio = np.arctan(first[touched] / second[touched])
-    order = np.argsort(ratio)
-    starts = np.flatnonzero(np.diff(ratio[order], prepend=-np.inf) > 1e-10)
-    if not MIN_UNITS <= len(starts) <= len(places) + 1:
-        return False
-    # The rows of one category of a categorical outcome share a ratio too, but all score the same.
-    scores = (second / objective.factors[objective.rows.used].clip(1e-300))[touched][order]
-    spread = np.maximum.reduceat(scores, starts) - np.minimum.reduceat(scores, starts)
-    return bool((spread > 1e-9 * np.abs(scores[starts])).sum() >= MIN_UNITS)

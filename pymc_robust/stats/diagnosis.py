@@ -14,6 +14,7 @@ from pymc_robust.core.provenance import made_by
 
 COLUMNS = ["sd", "robust_sd", "ratio", "coverage", "flagged"]
 MOST_ROWS = 20
+LARGE = 1.25
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -111,7 +112,7 @@ class Diagnosis:
             f" {worst.name} looks {factor:.1f} times too {way}, which chance could explain; "
             "`pmr.adjust` is the safe choice."
         )
-        return f"No interval is detectably off{assuming}{doubt if factor > 1.25 else ''}"
+        return f"No interval is detectably off{assuming}{doubt if factor > LARGE else ''}"
 
     def _table(self) -> pd.DataFrame:
         summary = self.summary
@@ -128,7 +129,13 @@ class Diagnosis:
     def _advice(self) -> list[str]:
         hidden = len(self.dataset["parameter"]) - MOST_ROWS
         top = (f"{unit} ({size:.2g} sd)" for unit, size in self.influence.nlargest(3).items())
+        unsure = (np.abs(np.log(self.dataset["ratio"])) > np.log(LARGE)) & ~self.dataset["flagged"]
         return [
+            *(
+                ["A large ratio with no flag is one that chance could explain."]
+                if unsure.any()
+                else []
+            ),
             *([f"`.summary` has {hidden} more rows."] if hidden > 0 else []),
             f"The most influential units are {listing(top)}.\n"
             "Next: report the intervals of `pmr.adjust`, called with the same arguments, "

@@ -79,7 +79,6 @@ def test_nested_clusters_are_the_outer_ones():
 
 
 STEPS = np.delete(np.arange(N + 6), [5, 6, 20, 21, 22, 40])
-UNITS = ["D", "W", "MS", "ME", "QE", "YS", "h"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +88,7 @@ UNITS = ["D", "W", "MS", "ME", "QE", "YS", "h"]
         1990 + STEPS / 12,
         *(
             pd.date_range("2001", periods=N + 6, freq=f)[STEPS]
-            for f in ["D", "W", "MS", "ME", "QE", "YS", "h"]
+            for f in ["D", "B", "W", "MS", "ME", "QE", "YS", "h"]
         ),
         pd.date_range("2001-03-01", periods=N + 6, tz="Europe/Paris")[STEPS],
         pd.period_range("2001", periods=N + 6, freq="M")[STEPS],
@@ -170,3 +169,21 @@ def test_units_are_counted(design, layout, count):
 def test_bad_input_is_named(design, layout, message):
     with pytest.raises(ValueError, match=message):
         design.units(layout or rows())
+
+
+def test_longitude_is_known_by_its_name():
+    named = pd.DataFrame({"gps_lon": 80 * PLACES[:, 0], "gps_lat": 80 * PLACES[:, 1]})
+    given, plain = (
+        variance(pmr.Spatial(places, radius=3000, metric="haversine"))
+        for places in (named, 80 * PLACES[:, ::-1])
+    )
+    np.testing.assert_allclose(given, plain)
+
+
+def test_population_sizes_may_be_a_series_by_stratum():
+    sizes = pd.Series({1: 50, 0: 900})
+    given, plain = (
+        variance(pmr.Survey(strata=GROUP % 2, population_psus=population))
+        for population in (sizes, np.where(GROUP % 2, 50, 900))
+    )
+    np.testing.assert_allclose(given, plain)

@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 
 import pymc_robust as pmr
-from tests.exact import linear_fit, metropolis_fit, standard_errors
+from tests.exact import linear_draws, linear_fit, linear_model, metropolis_fit, standard_errors
 
 STORED = json.loads((Path(__file__).parents[1] / "fixtures" / "sandwich.json").read_text())
 DATA = pd.DataFrame(STORED["data"])
@@ -107,3 +107,21 @@ def test_spatial_equals_a_double_sum():
         result = pmr.sandwich(fit, model=model, design=design, at="mle", jackknife=False)
         expected = steps.T @ np.maximum(1 - distances[metric], 0) @ steps
         np.testing.assert_allclose(result["covariance"][:2, :2], expected, rtol=1e-4)
+
+
+def test_a_subpopulation_keeps_its_empty_psus():
+    inside = (DATA.firm % 4 != 1) & (DATA.year > 2)
+    weights = (DATA.weight * inside).to_numpy()
+    model = pmr.weight(linear_model(X, DATA.y.to_numpy()), sampling=weights)
+    scaled = weights / weights[inside].mean()
+    fit = linear_draws(X, DATA.y.to_numpy(), np.random.default_rng(0), weights=scaled)
+    labels = {"psu": DATA.firm, "strata": DATA.stratum}
+    design = pmr.Survey(**labels, domain=True)
+    result = pmr.sandwich(fit, model=model, design=design, at="mle", jackknife=False)
+    expected = STORED["covariances"]["survey_domain"]
+    np.testing.assert_allclose(result["covariance"][:2, :2], expected, rtol=1e-4)
+    assert pmr.adjust(fit, model=model, design=design).attrs["degrees_of_freedom"] == 12 - 4
+    with pytest.raises(ValueError, match="Every weight is 0 in PSU.*domain=True"):
+        pmr.adjust(fit, model=model, design=pmr.Survey(**labels))
+    deleted = pmr.sandwich(fit, model=model, design=pmr.Survey(**labels, domain=False))
+    assert deleted.attrs["design"].startswith("12 PSUs")

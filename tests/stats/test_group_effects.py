@@ -5,7 +5,8 @@ import statsmodels.api as sm
 
 import pymc_robust as pmr
 from pymc_robust.objective import Objective
-from pymc_robust.objective.structure import find_group_effects, find_locals
+from pymc_robust.objective.effects import find_group_effects, is_pooled
+from pymc_robust.objective.structure import find_locals
 from tests.exact import as_fit, linear_fit, multilevel_draws, multilevel_model, sd
 from tests.families import FAMILIES
 
@@ -116,3 +117,59 @@ def test_nested_effects_and_empty_groups_are_local():
     found = find_locals(objective, grouping, RNG.normal(size=objective.size))
     assert np.array(objective.labels)[~found.entries].tolist() == ["mu", "tau_log__"]
     assert np.bincount(found.prior_unit[found.prior_unit >= 0]).tolist() == [5] * 10
+
+
+def test_pooled_effects_are_told_from_fixed_ones():
+    with pm.Model() as model:
+        centred = pm.Normal("centred", 0, pm.HalfNormal("tau"), shape=40)
+        scaled = pm.HalfNormal("scale") * pm.ZeroSumNormal("scaled", shape=8)
+        fixed = pm.Normal("fixed", shape=6)
+        mean = centred[GROUP] + scaled[np.arange(600) % 8] + fixed[np.arange(600) // 100]
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=Y)
+    objective = Objective(model)
+    theta = RNG.normal(size=objective.size)
+    found = {p.name: is_pooled(objective, theta, p) for p in find_group_effects(objective, theta)}
+    assert found == {"centred": True, "scaled": True, "fixed": False}
+
+
+def test_naming_a_parameter_keeps_the_fixed_effects_leverage():
+    state, month = np.divmod(np.arange(600), 50)[0], np.arange(600) % 20
+    columns = np.column_stack([X[:, 1], np.eye(12)[state], np.eye(20)[month][:, 1:]])
+    with pm.Model() as model:
+        effects = pm.Flat("s", shape=12)[state] + columns[:, 13:] @ pm.Flat("m", shape=19)
+        pm.Normal("y", pm.Flat("b") * X[:, 1] + effects, 1, observed=Y)
+        spread = np.linalg.inv(columns.T @ columns)
+        draws = np.random.default_rng(0).multivariate_normal(spread @ columns.T @ Y, spread, 2000)
+        fit = as_fit({"b": draws[:, 0], "s": draws[:, 1:13], "m": draws[:, 13:]})
+        result = pmr.sandwich(fit, design=pmr.Clustered(state), var_names="b")
+    left_out = [np.linalg.lstsq(columns[state != s], Y[state != s])[0][0] for s in range(12)]
+    assert result["covariance"].item() ** 0.5 == pytest.approx(np.std(left_out) * 12**0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("ways", [[0], [1], [0, 1]])
+def test_crossed_scales_near_zero_do_not_blow_up(ways):
+    rng = np.random.default_rng(0)
+    labels = np.array(np.divmod(np.arange(20 * 12), 12))
+    dummies = np.hstack([np.eye(20)[labels[0]], np.eye(12)[labels[1]]])
+    kind = np.repeat([0, 1], [20, 12])
+    y = dummies @ (0.3 * rng.normal(size=32)) + rng.normal(size=240)
+    with pm.Model() as model:
+        tau = pm.HalfNormal("tau", 1, shape=2)
+        effects = tau[0] * pm.Normal("s", shape=20)[labels[0]]
+        pm.Normal("y", effects + tau[1] * pm.Normal("i", shape=12)[labels[1]], 1, observed=y)
+
+    def given(columns):
+        root = np.linalg.inv(np.linalg.cholesky(columns.T @ columns + np.eye(columns.shape[1]))).T
+        return root @ (root.T @ columns.T @ y + rng.normal(size=len(root)))
+
+    scales, draws = np.ones(2), []
+    for _ in range(6000):
+        z = given(dummies * scales[kind])
+        scales = given(dummies * z @ np.eye(2)[kind])
+        draws.append([*np.abs(scales), *z * np.sign(scales)[kind]])
+    parts = np.hsplit(np.array(draws[::3]), [2, 22])
+    fit = as_fit(dict(zip(["tau", "s", "i"], parts, strict=True)))
+    robust = pmr.adjust(fit, model=model, design=pmr.Clustered(*labels[ways]))
+    before, after = (d.posterior["tau"].quantile(0.95, ["chain", "draw"]) for d in (fit, robust))
+    assert (after < 3 * before).all()
+    assert robust.attrs["uncorrected"] == "s, i"

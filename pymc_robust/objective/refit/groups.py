@@ -12,11 +12,12 @@ from pymc_robust.core.arrays import Bools, Floats, Ints, quoted
 from pymc_robust.core.degenerate import lone_directions
 from pymc_robust.core.linalg import normalised
 from pymc_robust.designs.base import MIN_UNITS
+from pymc_robust.objective.effects import find_group_effects
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.density import Density, compiled_density
 from pymc_robust.objective.refit.nuts import Warm
 from pymc_robust.objective.refit.units import Resampling
-from pymc_robust.objective.structure import SHARED, Locals, find_group_effects, find_locals
+from pymc_robust.objective.structure import SHARED, Locals, find_locals
 
 TRAJECTORIES, LEAPS = 12, 5
 

@@ -8,8 +8,8 @@ from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.designs import Design, Grouping, Independent, Units
 from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.designs.resampling import Resampler
+from pymc_robust.objective.effects import find_group_effects
 from pymc_robust.objective.objective import Objective
-from pymc_robust.objective.structure import find_group_effects
 
 
 def typical_point(objective: Objective, random_seed: Seed = 0) -> Floats:

@@ -13,8 +13,9 @@ from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.designs.simulator import as_simulator
 from pymc_robust.distributions.density import is_linked
 from pymc_robust.objective import Fit, Objective
+from pymc_robust.objective.effects import find_group_effects, is_pooled
 from pymc_robust.objective.likelihood import Names
-from pymc_robust.objective.structure import Locals, find_group_effects, find_locals
+from pymc_robust.objective.structure import Locals, find_locals
 
 MAX_PARAMETERS = 500
 DRAWS_PER_PARAMETER = 5
@@ -108,20 +109,33 @@ def pose(fit: Fit, design: Design | None, var_names: Names, *, joint: bool = Fal
     else:
         own = tuple(find_locals(objective, grouping, point) for grouping in units.groupings)
     targets = ~np.any([found.entries for found in own], axis=0)
+    if not joint and (var_names is not None or not targets.all()):
+        targets = _worth_holding(fit, targets, wanted & (var_names is not None))
     wanted &= targets
     if not wanted.any():
         raise ValueError(
             "Every parameter asked for belongs to a single unit of the design, so there is no "
             "variation between units to learn from. Name a parameter that the units share."
         )
-    if var_names is not None and not joint:
-        for effects in find_group_effects(objective, point):
-            targets[effects.where] &= wanted[effects.where]
-        # Keeping the other parameters allows an exact jackknife, while there are few of them.
-        targets = targets if targets.sum() <= min(100, len(fit.theta) / 20) else wanted
     problem = Problem(fit, units, own, np.flatnonzero(targets), np.flatnonzero(wanted))
     _check_size(problem)
     return problem
+
+
+def _worth_holding(fit: Fit, shared: Bools, named: Bools) -> Bools:
+    """The shared entries that stay targets, when some entries are integrated out in any case.
+
+    Pooled effects go too: they form a funnel with their scale, which no line describes. The rest
+    allow an exact jackknife, so they stay unless the user named others and they are many.
+    """
+    objective, point, targets = fit.objective, fit.theta[0], shared.copy()
+    few = min(100, len(fit.theta) / 20) if named.any() else np.inf
+    effects = [p for p in find_group_effects(objective, point) if shared[p.where].any()]
+    pooled = {p.name: is_pooled(objective, point, p) for p in effects}
+    for p in sorted(effects, key=lambda p: (pooled[p.name], p.size), reverse=True):
+        if pooled[p.name] or targets.sum() > few:
+            targets[p.where] &= named[p.where]
+    return targets if targets.sum() <= few else targets & named
 
 
 def _check_size(problem: Problem) -> None:

@@ -74,5 +74,5 @@ def _fitted_followers(problem: Problem, expansion: Expansion, gradients: Gradien
     if not frame.has_followers:
         return [1.0] * len(problem.locals)
     fitted = 2 * (objective.terms(frame.center)[0].sum() - gradients.log_likelihood) - frame.size
-    factor = 1 / (1 - np.clip(fitted / objective.rows.count, 0, 0.9))
-    return [1.0 if (own.prior_unit >= 0).any() else factor for own in problem.locals]
+    shares = [(fitted - own.entries.sum()) / objective.rows.count for own in problem.locals]
+    return [1 / (1 - np.clip(share, 0, 0.9)) for share in shares]

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_robust.core.arrays import Floats, Ints
 from pymc_robust.core.frame import Frame
 from pymc_robust.core.jackknife import MAX_LEVERAGE, decoupled, leave_out, one_step
-from pymc_robust.core.linalg import complement, symmetric, without
+from pymc_robust.core.linalg import apply, complement, symmetric, without
 from pymc_robust.core.lines import coefficients
 from pymc_robust.stats.estimate.curvature import Expansion, cloud_probes, posterior_probes
 from pymc_robust.stats.estimate.problem import Problem
@@ -98,7 +98,7 @@ def over_posterior(problem: Problem, frame: Frame) -> list[UnitScores]:
             first,
             scores=(first.scores + second.scores) / 2,
             noise=(first.scores - second.scores) / 2,
-            curvatures=(first.curvatures + second.curvatures) / 2,
+            curvatures=_as_shares(problem, (first.curvatures + second.curvatures) / 2),
         )
         for first, second in zip(*halves, strict=True)
     ]
@@ -130,6 +130,16 @@ def exact_steps(
         if step is not None:
             steps[unit] = free @ step
     return steps
+
+
+def _as_shares(problem: Problem, curvatures: Floats) -> Floats:
+    """Scale curvatures so that their sizes add up to no more than H, as leverages do.
+
+    In a funnel, regression gives large ones of both signs, which cancel and mean nothing.
+    """
+    curvatures = decoupled(curvatures, problem.is_scale)
+    shrink = apply(apply(curvatures, np.abs).sum(axis=0), lambda total: total.clip(1) ** -0.5)
+    return shrink @ curvatures @ shrink
 
 
 def _screened(
