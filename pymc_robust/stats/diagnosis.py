@@ -14,6 +14,7 @@ from pymc_robust.core.provenance import made_by
 
 COLUMNS = ["sd", "robust_sd", "ratio", "coverage", "flagged"]
 MOST_ROWS = 20
+LARGE = 1.25
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -96,22 +97,22 @@ class Diagnosis:
 
     def _headline(self) -> str:
         attrs, summary = self.dataset.attrs, self.summary
-        if not self.miscalibrated:
+        judged = summary[summary["flagged"]] if self.miscalibrated else summary
+        worst = judged.iloc[np.abs(np.log(judged["ratio"])).fillna(0).argmax()]
+        factor = max(worst["ratio"], 1 / worst["ratio"])
+        way = "narrow" if worst["ratio"] > 1 else "wide"
+        assuming = f"{' before the adjustment' * attrs['adjusted']}, assuming {attrs['design']}."
+        if self.miscalibrated:
             return (
-                f"No interval is detectably off, assuming {attrs['design']} "
-                f"(a factor of {attrs['detectable']:.2g} would show)."
+                f"{len(judged)} of {len(summary)} intervals are off{assuming} The worst, "
+                f"{worst.name}, is {factor:.1f} times too {way}: its {attrs['ci_prob']:.0%} "
+                f"interval covers {worst['coverage']:.0%}."
             )
-        flagged = summary[summary["flagged"]]
-        worst = flagged.iloc[np.abs(np.log(flagged["ratio"])).argmax()]
-        factor, way = (
-            max(worst["ratio"], 1 / worst["ratio"]),
-            "narrow" if worst["ratio"] > 1 else "wide",
+        doubt = (
+            f" {worst.name} looks {factor:.1f} times too {way}, which chance could explain; "
+            "`pmr.adjust` is the safe choice."
         )
-        return (
-            f"{len(flagged)} of {len(summary)} intervals are off, assuming {attrs['design']}. "
-            f"The worst, {worst.name}, is {factor:.1f} times too {way}: its "
-            f"{attrs['ci_prob']:.0%} interval covers {worst['coverage']:.0%}."
-        )
+        return f"No interval is detectably off{assuming}{doubt if factor > LARGE else ''}"
 
     def _table(self) -> pd.DataFrame:
         summary = self.summary
@@ -128,7 +129,13 @@ class Diagnosis:
     def _advice(self) -> list[str]:
         hidden = len(self.dataset["parameter"]) - MOST_ROWS
         top = (f"{unit} ({size:.2g} sd)" for unit, size in self.influence.nlargest(3).items())
+        unsure = (np.abs(np.log(self.dataset["ratio"])) > np.log(LARGE)) & ~self.dataset["flagged"]
         return [
+            *(
+                ["A large ratio with no flag is one that chance could explain."]
+                if unsure.any()
+                else []
+            ),
             *([f"`.summary` has {hidden} more rows."] if hidden > 0 else []),
             f"The most influential units are {listing(top)}.\n"
             "Next: report the intervals of `pmr.adjust`, called with the same arguments, "
