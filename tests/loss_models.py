@@ -6,7 +6,7 @@ import scipy
 
 import pymc_robust as pmr
 from tests.benchmarks.scenarios import SLOPE, Sample
-from tests.exact import as_fit
+from tests.exact import as_fit, metropolis_fit, sd
 
 
 def independence_draws(logp, center, spread, rng, draws=2000):
@@ -110,3 +110,33 @@ LOSS_SCENARIOS = {
     "asymmetric Laplace .9": QuantileRegression(0.9, None),
     "spatial median": SpatialMedian(10),
 }
+
+
+def bounded_model(kind, n=200):
+    """A line, scored by least squares or by a loss that resists outliers."""
+    with pm.Model() as model:
+        line = pm.Data("X", np.ones((n, 2))) @ pm.Normal("b", 0, 3, shape=2)
+        if kind == "density power, Poisson":
+            loss, params = pmr.losses.density_power(0.5), pm.Poisson.dist(pm.math.exp(line))
+        elif kind == "density power, normal":
+            loss = pmr.losses.density_power(0.5)
+            params = pm.Normal.dist(line, pm.HalfNormal("sigma"))
+        else:
+            loss, params = pmr.losses.tukey(4.685) if kind == "tukey" else pmr.losses.squared, line
+        pmr.Gibbs("y", loss, params, eta=1, observed=pm.Data("outcome", np.ones(n)))
+    return model
+
+
+def outliers_pull(model, counts, seed, n=200):
+    """How far a slope moves, in the clean data's adjusted sd, as a tenth of the rows gain 30."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n)
+    y = rng.poisson(np.exp(1 + SLOPE * x)) if counts else 1 + SLOPE * x + rng.normal(size=n)
+    fits = []
+    for gain in (0, 30):
+        # They are all on one side of x, where they pull the slope.
+        spoiled = y + gain * np.isin(np.arange(n), np.flatnonzero(x > 0)[: n // 10])
+        pm.set_data({"X": Sample(x, y).X, "outcome": spoiled}, model)
+        fits.append(pmr.adjust(metropolis_fit(model, seed, 400), model=model))
+    clean, spoiled = (fit.posterior["b"][..., 1].mean().item() for fit in fits)
+    return abs(spoiled - clean) / sd(fits[0], "b")[1]

@@ -181,3 +181,10 @@ def test_methods_that_need_units_refuse_a_simulator(line):
         pmr.sample_bootstrap(model=line[0], design=pmr.Simulator(simulate))
     with pytest.raises(ValueError, match="`draws` must be"):
         pmr.Simulator(simulate, draws=10)
+
+
+def test_frequency_weights_are_refused(line):
+    model, fit, _ = line
+    halves = pmr.temper(pmr.weight(model, frequency=np.full(N, 2)), 0.5)
+    with pytest.raises(ValueError, match="frequency weights"):
+        pmr.adjust(fit, model=halves, design=simulate)

@@ -31,6 +31,15 @@ class Replicated(Design):
 
     def units(self, rows: Rows) -> Units:
         """One unit a term. They serve to find directions with no sandwich, and never add up."""
+        if (rows.frequency != 1).any():
+            raise ValueError(
+                "A simulator draws each row once, so it cannot stand for the independent copies "
+                "that frequency weights count. Repeat the rows, and leave out the weights."
+            )
+        if self.simulator.statistic and np.ptp(rows.weight):
+            raise ValueError(
+                "The true posterior has no row weights. Leave out `statistic` or them."
+            )
         draws, count = self.simulator.draws, int(rows.used.sum())
         index = np.where(rows.used, np.cumsum(rows.used) - 1, -1)
         grouping = Grouping(index, pd.RangeIndex(count), np.full(count, float(draws)))
