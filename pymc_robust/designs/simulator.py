@@ -30,9 +30,9 @@ class Simulator(Design):
         Deterministics by name, on your own scale. It returns an array in the shape of the observed
         data, or a dict of such arrays by the names of observed variables and `pm.Data`.
     statistic : callable, optional
-        For a true model p(y | θ) ∝ exp(Σ θ[name] · s[name]). `statistic(y)` takes data as `simulate`
-        returns them, and gives the dict s, by the names of parameters or Deterministics. The
-        result then has the mean and covariance of the true model's posterior (Stoehr and Friel).
+        For a true model p(y | θ) ∝ exp(Σ θ[name] · s[name]). `statistic(y)` takes data as
+        `simulate` returns them, and gives the dict s, by the names of parameters or Deterministics.
+        The result then has the true posterior's mean and covariance (Stoehr and Friel).
     draws : int
         How many data sets to simulate. The error in an sd is about 1 / √(2 · draws).
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors
+from pytensor.scalar import Cast
 
 from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.designs.simulator import Simulate
@@ -130,7 +131,7 @@ def _seen(values: np.ndarray, real: np.ndarray, observed: np.ndarray) -> np.ndar
 
 def _source(value: Variable) -> Variable:
     """What an observed value is, before PyMC casts it."""
-    while value.owner and type(getattr(value.owner.op, "scalar_op", None)).__name__ == "Cast":
+    while value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), Cast):
         value = value.owner.inputs[0]
     return value
 

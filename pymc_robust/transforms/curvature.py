@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_robust.core.arrays import Bools, Floats, Seed, quoted
+from pymc_robust.core.arrays import Bools, Floats, Seed
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs.simulator import DesignOrSimulator, is_matching
 from pymc_robust.distributions import curved
@@ -19,6 +18,7 @@ from pymc_robust.objective.source import read_source
 from pymc_robust.stats.matched_stretch import matched_stretch
 from pymc_robust.stats.route import estimate_under
 from pymc_robust.stats.stretching import Stretch, sandwich_stretch
+from pymc_robust.transforms.given import given_array, given_matrix
 from pymc_robust.transforms.stretched import stretched_model, watched_data
 
 # A move of an unconstrained parameter that could overflow the likelihood.
@@ -99,9 +99,9 @@ def curvature(
         found = _unfitted(Objective(_plain(model), likelihood))
     labels, stretch = np.array(found.objective.labels)[found.stretch.targets], found.stretch
     if matrix is not None:
-        stretch = replace(stretch, matrix=_own_matrix(matrix, labels))
+        stretch = replace(stretch, matrix=given_matrix(matrix, labels))
     if center is not None:
-        stretch = replace(stretch, center=_own("center", center, labels, 1))
+        stretch = replace(stretch, center=given_array("center", center, labels, 1))
     found = replace(
         found, stretch=stretch, typical=stretch.center if idata is None else found.typical
     )
@@ -196,36 +196,6 @@ def _values(found: Calibration) -> xr.Dataset:
         values[curved.REGRESSION] = (curved.LOCALS, curved.COLUMNS), stretch.regression
         values.coords[curved.LOCALS] = np.delete(labels, stretch.targets)
     return values
-
-
-def _own(name: str, given: Any, labels: np.ndarray, ndim: int) -> Floats:
-    """A user's array over the parameters, in their order if it has labels."""
-    if isinstance(given, dict | pd.Series | pd.DataFrame):
-        given = xr.DataArray(pd.Series(given) if isinstance(given, dict) else given)
-    indexes = given.indexes if isinstance(given, xr.DataArray) else {}
-    for dim in [dim for dim, index in indexes.items() if not isinstance(index, pd.RangeIndex)]:
-        if sorted(map(str, indexes[dim])) != sorted(labels):
-            raise ValueError(
-                f"`{name}` has the labels {quoted(indexes[dim])}, but the unconstrained "
-                f"parameters are {quoted(labels, 10)}."
-            )
-        given = given.sel({dim: labels})
-    values = np.array(given, float, ndmin=ndim)
-    if values.shape != (shape := (len(labels),) * ndim) or not np.isfinite(values).all():
-        raise ValueError(
-            f"`{name}` must be finite numbers of shape {shape}, for the unconstrained parameters "
-            f"{quoted(labels, 10)}, but "
-            + ("is not finite." if values.shape == shape else f"has shape {values.shape}.")
-        )
-    return values
-
-
-def _own_matrix(given: Any, labels: np.ndarray) -> Floats:
-    matrix = _own("matrix", given if np.ndim(given) else np.eye(len(labels)) * given, labels, 2)
-    sizes = np.abs(np.linalg.eigvals(matrix))
-    if not sizes.min() > 1e-12 * sizes.max():
-        raise ValueError("`matrix` is singular, so the likelihood would ignore some parameters.")
-    return matrix
 
 
 def _start_near(model: pm.Model, found: Calibration) -> None:

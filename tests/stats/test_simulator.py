@@ -188,3 +188,11 @@ def test_frequency_weights_are_refused(line):
     halves = pmr.temper(pmr.weight(model, frequency=np.full(N, 2)), 0.5)
     with pytest.raises(ValueError, match="frequency weights"):
         pmr.adjust(fit, model=halves, design=simulate)
+
+
+def test_a_potential_is_simulated_through_its_data(line):
+    with pm.Model() as model:
+        pm.Potential("fit", -((pm.Data("y", Y) - X @ pm.Flat("b", shape=2)) ** 2) / 2)
+    named = pmr.Simulator(lambda p, rng: {"y": simulate(p, rng)}, draws=100)
+    found, wanted = (pmr.sandwich(line[1], model=m, design=named) for m in (model, line[0]))
+    np.testing.assert_allclose(found["covariance"], wanted["covariance"])

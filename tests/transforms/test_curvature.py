@@ -10,7 +10,8 @@ import xarray as xr
 from pymc.model.fgraph import clone_model
 
 import pymc_robust as pmr
-from pymc_robust.objective import Objective
+from pymc_robust.core.provenance import stamp
+from pymc_robust.objective import Objective, calibrated
 from tests import exact
 from tests.benchmarks.methods import Case
 from tests.benchmarks.scenarios import SCENARIOS
@@ -65,6 +66,15 @@ def test_the_learning_rate_does_not_matter(eta):
     z = np.random.default_rng(1).normal(size=2000) / np.sqrt(1 + 25 * eta)
     fit = exact.as_fit({"theta": 125 * eta / (1 + 25 * eta) + z})
     curved = pmr.curvature(pmr.temper(location()[0], eta), fit, jackknife=False)
+    np.testing.assert_allclose(moments(curved), (125 / 34, 9 / 34), 5e-3)
+
+
+def test_a_calibrated_fit_is_read_at_its_own_learning_rate():
+    model, z = location()[0], np.random.default_rng(1).normal(size=2000)
+    fit = exact.as_fit({"theta": 25 / 6 + z / np.sqrt(6)})
+    record = calibrated.record(calibrated.at_eta(Objective(model), 0.2))
+    fit["posterior"].attrs = stamp(calibrated.CALIBRATED, "independent rows", **record)
+    curved = pmr.curvature(model, fit, jackknife=False)
     np.testing.assert_allclose(moments(curved), (125 / 34, 9 / 34), 5e-3)
 
 
@@ -200,7 +210,7 @@ def test_it_samples_and_is_recalibrated_without_compiling(sampled, tmp_path):
     values = xr.load_dataset(tmp_path / "values.nc")
     second = nutpie.sample(sampled[1].with_data(outcome=-2 * Y, **values), **options)
     assert second.posterior["theta"].mean() == pytest.approx(-250 / 61, abs=0.07)
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match="initialization"):
         nutpie.sample(sampled[1].with_data(outcome=-2 * Y), **options)
 
 
@@ -219,7 +229,7 @@ def test_predictions_use_theta_itself_even_on_new_data():
     np.testing.assert_allclose(means, [-4, 96], atol=0.2)
 
 
-@pytest.mark.parametrize("changed", [Y[::-1], Y + 1e-6 * (Y == Y[3]), np.append(Y, 0), Y[:5]])
+@pytest.mark.parametrize("changed", [Y[::-1], Y + 1e-6 * np.eye(25)[3], np.append(Y, 0), Y[:5]])
 def test_changed_data_are_named(changed):
     curved = pmr.curvature(location()[0], matrix=1 / 3, center=5)
     pm.set_data({"outcome": changed}, curved)
