@@ -68,7 +68,7 @@ def _calendar(dates: pd.DatetimeIndex) -> np.ndarray:
             return months
     days = clock.astype("datetime64[D]").astype(np.int64)
     if len(np.unique(days)) == len(distinct):
-        if len(gaps) > 10 and np.median(gaps) < 2 * _DAY and (dates.dayofweek < 5).all():
+        if len(gaps) > 10 and np.median(gaps) < 2 * _DAY and (dates.day_of_week < 5).all():
             return np.busday_count(np.datetime64(0, "D"), clock.astype("datetime64[D]"))
         return days
     return dates.asi8
