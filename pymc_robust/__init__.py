@@ -1,5 +1,6 @@
 """Honest posterior intervals for misspecified PyMC models."""
 
+from pymc_robust import rates
 from pymc_robust.designs import Clustered, Design, Independent, Serial, Spatial, Survey
 from pymc_robust.distributions import Composite, Fractional, Gibbs, Moments, composite, losses
 from pymc_robust.plots import (
@@ -8,16 +9,19 @@ from pymc_robust.plots import (
     plot_correction,
     plot_coverage,
     plot_influence,
+    plot_learning_rate,
 )
+from pymc_robust.rates import learning_rate
 from pymc_robust.sampling import (
     check_coverage,
     coarsening_curve,
     sample_bagged,
     sample_bootstrap,
+    sample_calibrated,
     sample_martingale,
     sample_martingale_density,
 )
-from pymc_robust.stats import Diagnosis, adjust, diagnose, discrepancy, sandwich
+from pymc_robust.stats import Diagnosis, adjust, diagnose, discrepancy, loo, sandwich
 from pymc_robust.transforms import coarsen, curvature, downweight_outliers, temper, weight
 
 __version__ = "0.1.0"
@@ -43,14 +47,19 @@ __all__ = [
     "diagnose",
     "discrepancy",
     "downweight_outliers",
+    "learning_rate",
+    "loo",
     "losses",
     "plot_adjustment",
     "plot_coarsening",
     "plot_correction",
     "plot_coverage",
     "plot_influence",
+    "plot_learning_rate",
+    "rates",
     "sample_bagged",
     "sample_bootstrap",
+    "sample_calibrated",
     "sample_martingale",
     "sample_martingale_density",
     "sandwich",

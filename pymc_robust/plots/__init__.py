@@ -5,6 +5,7 @@ from pymc_robust.plots.coarsening import plot_coarsening
 from pymc_robust.plots.correction import plot_correction
 from pymc_robust.plots.coverage import plot_coverage
 from pymc_robust.plots.influence import plot_influence
+from pymc_robust.plots.learning_rate import plot_learning_rate
 
 __all__ = [
     "plot_adjustment",
@@ -12,4 +13,5 @@ __all__ = [
     "plot_correction",
     "plot_coverage",
     "plot_influence",
+    "plot_learning_rate",
 ]

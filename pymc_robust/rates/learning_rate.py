@@ -1,0 +1,170 @@
+"""The learning rate that a rule chooses from a fit."""
+
+import warnings
+from concurrent.futures import Executor
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_robust.core.arrays import Seed
+from pymc_robust.core.provenance import stamp
+from pymc_robust.designs import Design
+from pymc_robust.objective import read_fit
+from pymc_robust.objective.calibrated import positive_eta
+from pymc_robust.objective.likelihood import Names
+from pymc_robust.objective.refit.workers import check_workers
+from pymc_robust.rates.information import Information
+from pymc_robust.rates.matching import Conservative
+from pymc_robust.rates.pilot import Choice, Pilot, Rule
+from pymc_robust.rates.result import PATH, LearningRate
+from pymc_robust.stats.estimate import resolve_units
+from pymc_robust.stats.variational import completed
+
+LEAST_SPREAD = 1.3
+
+
+def learning_rate(
+    idata: xr.DataTree,
+    *,
+    rule: Rule | None = None,
+    design: Design | None = None,
+    var_names: Names = None,
+    likelihood: Names = None,
+    model: Any = None,
+    variational: bool = False,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    cores: int | None = None,
+    executor: Executor | None = None,
+) -> LearningRate:
+    """Choose the power η to which the likelihood is raised, or by which the loss is multiplied.
+
+    Parameters
+    ----------
+    idata : DataTree
+        A fit at any η.
+    rule : callable, optional
+        One of `rates`, or any function from a `rates.Pilot` to a number. By default
+        `rates.Conservative()`, under which no interval is too narrow.
+    design, likelihood, model, variational
+        As for `adjust`.
+    var_names : str or list of str, optional
+        The parameters whose intervals matter. By default, all but group effects. `SafeBayes` scores
+        predictions, so its choice does not depend on them.
+    random_seed, progressbar, cores, executor
+        As for `sample_bagged`. Of the built-in rules, only `SafeBayes` and `Coverage` use them.
+
+    Returns
+    -------
+    LearningRate
+        Print it, or read `.eta`, `.coverage`, `.fits_all`, `.eigenvalues`, `.path` and `.notes`.
+        `.eta` replaces the model's own η. A rule that did not converge also warns.
+
+    Examples
+    --------
+    >>> rate = pmr.learning_rate(idata, model=model)
+    >>> cautious = pmr.temper(model, rate.eta)
+    >>> rate.eta < 0.25
+    True
+    """
+    rule = checked_rule(rule)
+    check_workers(cores, executor)
+    fit = read_fit(idata, model, likelihood)
+    positive_eta(fit.objective)
+    fit = completed(fit, design) if variational else fit
+    rng = np.random.default_rng(random_seed)
+    pilot = Pilot(fit, design, var_names, rng, progressbar, cores, executor)
+    choice = ask(rule, pilot)
+    result = report(rule, pilot, choice)
+    warn_of(choice, result)
+    return result
+
+
+def checked_rule(rule: Any) -> Rule:
+    """The rule, or the default for None."""
+    if isinstance(rule, type):
+        raise TypeError(f"`rule` is a class. Call it: `rule={rule.__name__}()`.")
+    if rule is not None and not callable(rule):
+        raise TypeError(
+            f"`rule` must be a rule such as `pmr.rates.SafeBayes()`, or a function of a "
+            f"`pmr.rates.Pilot`, but got {rule!r}."
+        )
+    return Conservative() if rule is None else rule
+
+
+def ask(rule: Rule, pilot: Pilot) -> Choice:
+    """A rule's answer, refused unless it is a usable learning rate."""
+    if pilot.var_names is not None:
+        pilot.fit.objective.entries(pilot.var_names)
+    answer = rule(pilot)
+    choice = answer if isinstance(answer, Choice) else Choice(answer)
+    eta: Any = np.asarray(choice.eta)[()]
+    if not isinstance(eta, Real):
+        raise TypeError(f"The rule {_name(rule)} must give one number, but gave {choice.eta!r}.")
+    if not 0 < float(eta) < np.inf:
+        raise ValueError(f"The rule {_name(rule)} gave η = {eta}. It must be finite and above 0.")
+    if choice.path is not None and not all(name in choice.path for name in ("eta", "criterion")):
+        raise ValueError(f"The path of the rule {_name(rule)} needs `eta` and `criterion`.")
+    return choice
+
+
+def report(rule: Rule, pilot: Pilot, choice: Choice) -> LearningRate:
+    """A choice, with the coverage that it implies."""
+    from arviz_base import rcParams
+
+    prob = getattr(rule, "prob", rcParams["stats.ci_prob"])
+    notes = [*filter(None, [choice.fault]), *choice.notes]
+    try:
+        information = pilot.information
+    except ValueError as error:
+        # A rule that has come this far needs no sandwich, and may serve where there is none.
+        design = resolve_units(pilot.fit, pilot.design).description
+        notes.append(f"The coverage that η implies is unknown. {error}")
+        labels, coverage, eigenvalues, misfit = [], np.empty(0), np.empty(0), "unknown"
+    else:
+        design, misfit = information.estimate.problem.units.description, _misfit(information)
+        notes += [*filter(None, [misfit]), *information.notes()]
+        labels, eigenvalues = pilot.labels, information.eigenvalues
+        coverage = information.coverage(float(choice.eta), prob)
+    details = {"converged": int(not choice.fault), "fits_all": int(not misfit), "ci_prob": prob}
+    dataset = xr.Dataset(
+        {
+            "eta": float(choice.eta),
+            "coverage": ("parameter", coverage),
+            "eigenvalues": ("direction", eigenvalues),
+            "notes": ("note", np.array(notes, dtype=str)),
+        },
+        {"parameter": np.array(labels, dtype=str)},
+        stamp("learning_rate", design, rule=_name(rule), pilot_eta=pilot.eta, **details),
+    )
+    if choice.path is not None:
+        dataset.update(choice.path.rename(eta=PATH["eta"]))
+    return LearningRate(dataset)
+
+
+def warn_of(choice: Choice, result: LearningRate) -> None:
+    """Warn of a fault, and show the path."""
+    if choice.fault:
+        path = f"\n{result.path.to_string(index=False)}" if len(result.path) else ""
+        warnings.warn(f"{choice.fault}{path}", stacklevel=3)
+
+
+def _misfit(information: Information) -> str | None:
+    """Say so if the directions want widths that differ by more than chance would make them."""
+    values, estimate = information.eigenvalues, information.estimate
+    spread = np.sqrt(values[0] / values[-1])
+    # The edges of Marchenko and Pastur's law, with room for scores that have long tails.
+    chance = np.exp((2 * np.sqrt(len(values)) + 3) / np.sqrt(estimate.dof))
+    if spread <= max(LEAST_SPREAD, chance):
+        return None
+    return (
+        f"No single η fits every parameter: their directions want from {1 / values[0]:.3g} to "
+        f"{1 / values[-1]:.3g}, so at any η one interval is {spread:.1f} times as wide as another "
+        "for its need. `pmr.adjust` gives each its own width, and `var_names` picks those that matter."
+    )
+
+
+def _name(rule: Rule) -> str:
+    return getattr(rule, "__name__", type(rule).__name__)

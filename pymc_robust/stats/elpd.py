@@ -1,0 +1,54 @@
+"""The result of `loo`. It needs ArviZ, so it is imported only when one is made."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import Self
+
+import numpy as np
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOO
+
+from pymc_robust.core.provenance import made_by
+
+
+@dataclass(kw_only=True, repr=False)
+class TemperedLOO(ELPDDataLOO):
+    """ArviZ's result of cross-validation, as a view of `dataset`, which netCDF can hold."""
+
+    dataset: xr.Dataset
+
+    @classmethod
+    def of(cls, dataset: xr.Dataset) -> Self:
+        """Summarise each unit's `elpd_i`, `p_loo_i` and `pareto_k`."""
+        elpd, draws = dataset["elpd_i"], int(dataset.attrs["draws"])
+        good_k = min(1 - 1 / np.log10(draws), 0.7)
+        return cls(
+            elpd=float(elpd.values.sum()),
+            se=float(np.sqrt(elpd.size * elpd.values.var())),
+            p=float(dataset["p_loo_i"].values.sum()),
+            n_samples=draws,
+            n_data_points=elpd.size,
+            scale="log",
+            warning=bool((dataset["pareto_k"] > good_k).any()),
+            good_k=good_k,
+            elpd_i=elpd,
+            pareto_k=dataset["pareto_k"],
+            dataset=dataset,
+        )
+
+    @property
+    def attrs(self) -> dict[str, object]:
+        """The format version, the method, the design and the fit's η."""
+        return {str(key): value for key, value in self.dataset.attrs.items()}
+
+    def to_netcdf(self, path: str | PathLike[str]) -> None:
+        """Save the result."""
+        self.dataset.to_netcdf(path)
+
+    @classmethod
+    def from_netcdf(cls, path: str | PathLike[str]) -> Self:
+        """Open a saved result."""
+        dataset = xr.load_dataset(path)
+        if made_by(dataset.attrs) != "loo":
+            raise ValueError(f"{path} does not hold a result of `pmr.loo`.")
+        return cls.of(dataset)
