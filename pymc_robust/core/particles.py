@@ -51,7 +51,7 @@ class Particles:
     memory: tuple[float, ...] = ()
 
     def travel(self, weights: Floats, terms: Floats | None = None) -> None:
-        """Go to other weights, in stages short enough to reweight. `terms` spares computing them."""
+        """Go to other weights, in stages short enough to reweight. Pass `terms` if known."""
         for _ in range(MOST_STAGES):
             change = weights - self.weights
             if not (changed := change != 0).any():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import islice
 from numbers import Real
+from typing import cast
 
 import numpy as np
 import xarray as xr
@@ -11,7 +12,7 @@ from pymc_robust.core.arrays import Floats, Ints, quoted
 from pymc_robust.core.hamiltonian import Hamiltonian, fitted_root
 from pymc_robust.core.linalg import quadratic
 from pymc_robust.core.particles import Lost
-from pymc_robust.designs import Independent
+from pymc_robust.designs import Design, Independent
 from pymc_robust.objective import Objective
 from pymc_robust.objective.batch import batch_density
 from pymc_robust.objective.refit import Resampling, check_count, seeds
@@ -76,8 +77,8 @@ class Coverage:
         """Choose η."""
         objective, rng = pilot.fit.objective, pilot.rng
         check_movable(objective, "Coverage")
-        entries, allowance = _calibrated(pilot, self.prob)
         weights = _resamples(pilot, self.resamples)
+        entries, allowance = _calibrated(pilot, self.prob)
         full = particles(objective, pilot.some_draws(PARTICLES), 1.0, seeds(rng, 1)[0])
         # The search stops at the first η within tolerance, so it starts on the safe side.
         eta, steps, fault = 1 / pilot.information.cautious_eigenvalue, [], None
@@ -141,8 +142,9 @@ class _Chains:
 
 def _resamples(pilot: Pilot, count: int) -> Floats:
     """The weights on the terms, one row a resample."""
+    units = pilot.units
+    resampler = cast(Design, pilot.design or Independent()).resampler(units)
     problem = pilot.information.estimate.problem
-    resampler = (pilot.design or Independent()).resampler(problem.units)
     if names := [
         p.name for p in problem.objective.parameters if problem.locals[0].entries[p.where].any()
     ]:
@@ -150,7 +152,7 @@ def _resamples(pilot: Pilot, count: int) -> Floats:
             f"{quoted(names)} has an effect for each unit of the design, and a unit that is drawn "
             "twice would need two. Use `pmr.adjust`, or the default rule."
         )
-    resampling = Resampling(problem.units.groupings[0], resampler, problem.units.description)
+    resampling = Resampling(units.groupings[0], resampler, units.description)
     return np.array([resampling.by_term(resampler.counts(pilot.rng)) for _ in range(count)])
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from concurrent.futures import Executor
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,7 +11,7 @@ import xarray as xr
 
 from pymc_robust.core.arrays import Seed
 from pymc_robust.core.provenance import stamp
-from pymc_robust.designs import Design
+from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.objective import read_fit
 from pymc_robust.objective.calibrated import positive_eta
 from pymc_robust.objective.likelihood import Names
@@ -19,8 +20,6 @@ from pymc_robust.rates.information import Information
 from pymc_robust.rates.matching import Conservative
 from pymc_robust.rates.pilot import Choice, Pilot, Rule
 from pymc_robust.rates.result import PATH, LearningRate
-from pymc_robust.stats.estimate import resolve_units
-from pymc_robust.stats.variational import completed
 
 LEAST_SPREAD = 1.3
 
@@ -29,11 +28,10 @@ def learning_rate(
     idata: xr.DataTree,
     *,
     rule: Rule | None = None,
-    design: Design | None = None,
+    design: DesignOrSimulator = None,
     var_names: Names = None,
     likelihood: Names = None,
     model: Any = None,
-    variational: bool = False,
     random_seed: Seed = None,
     progressbar: bool = True,
     cores: int | None = None,
@@ -48,7 +46,7 @@ def learning_rate(
     rule : callable, optional
         One of `rates`, or any function from a `rates.Pilot` to a number. By default
         `rates.Conservative()`, under which no interval is too narrow.
-    design, likelihood, model, variational
+    design, likelihood, model
         As for `adjust`.
     var_names : str or list of str, optional
         The parameters whose intervals matter. By default, all but group effects. `SafeBayes` scores
@@ -73,10 +71,15 @@ def learning_rate(
     check_workers(cores, executor)
     fit = read_fit(idata, model, likelihood)
     positive_eta(fit.objective)
-    fit = completed(fit, design) if variational else fit
     rng = np.random.default_rng(random_seed)
     pilot = Pilot(fit, design, var_names, rng, progressbar, cores, executor)
     choice = ask(rule, pilot)
+    if not np.isclose(own := pilot.eta / fit.objective.source.tempering, 1):
+        advice = (
+            f"This replaces the model's η of {own:g}. `pmr.temper` multiplies, so it would need "
+            f"{choice.eta / own:.3g}."
+        )
+        choice = replace(choice, notes=[*choice.notes, advice])
     result = report(rule, pilot, choice)
     warn_of(choice, result)
     return result
@@ -107,7 +110,7 @@ def ask(rule: Rule, pilot: Pilot) -> Choice:
         raise ValueError(f"The rule {_name(rule)} gave η = {eta}. It must be finite and above 0.")
     if choice.path is not None and not all(name in choice.path for name in ("eta", "criterion")):
         raise ValueError(f"The path of the rule {_name(rule)} needs `eta` and `criterion`.")
-    return choice
+    return replace(choice, eta=float(eta))
 
 
 def report(rule: Rule, pilot: Pilot, choice: Choice) -> LearningRate:
@@ -120,7 +123,7 @@ def report(rule: Rule, pilot: Pilot, choice: Choice) -> LearningRate:
         information = pilot.information
     except ValueError as error:
         # A rule that has come this far needs no sandwich, and may serve where there is none.
-        design = resolve_units(pilot.fit, pilot.design).description
+        design = pilot.units.description
         notes.append(f"The coverage that η implies is unknown. {error}")
         labels, coverage, eigenvalues, misfit = [], np.empty(0), np.empty(0), "unknown"
     else:
@@ -161,8 +164,8 @@ def _misfit(information: Information) -> str | None:
         return None
     return (
         f"No single η fits every parameter: their directions want from {1 / values[0]:.3g} to "
-        f"{1 / values[-1]:.3g}, so at any η one interval is {spread:.1f} times as wide as another "
-        "for its need. `pmr.adjust` gives each its own width, and `var_names` picks those that matter."
+        f"{1 / values[-1]:.3g}, so the η that suits the first leaves the last {spread:.1f} times "
+        "too wide. `pmr.adjust` gives each its own width, and `var_names` picks those that matter."
     )
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -12,13 +12,15 @@ import xarray as xr
 from pymc_robust.core.arrays import Floats
 from pymc_robust.core.hamiltonian import Hamiltonian
 from pymc_robust.core.particles import Particles
-from pymc_robust.designs import Design
+from pymc_robust.designs import Design, Units
+from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
 from pymc_robust.objective import Fit, Objective
 from pymc_robust.objective.batch import batch_density, batch_terms
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.refit import Workers
 from pymc_robust.rates.information import Information
-from pymc_robust.stats.estimate import estimate, pose
+from pymc_robust.stats.estimate import resolve_units
+from pymc_robust.stats.route import estimate_under
 
 MAX_MOVED_TERMS = 20_000
 
@@ -77,7 +79,7 @@ class Pilot:
     """
 
     fit: Fit
-    design: Design | None
+    design: DesignOrSimulator
     var_names: Names
     rng: np.random.Generator
     progressbar: bool = True
@@ -112,7 +114,17 @@ class Pilot:
     @cached_property
     def information(self) -> Information:
         """D and V, in coordinates that the posterior makes round."""
-        return Information.of(estimate(pose(self.fit, self.design, self.var_names)))
+        simulator = as_simulator(self.design)
+        # Matching a true posterior moves the centre too, which no η does. Only V is wanted.
+        design = replace(simulator, statistic=None) if simulator else self.design
+        return Information.of(
+            estimate_under(self.fit, design, self.var_names, random_seed=self.rng)
+        )
+
+    @cached_property
+    def units(self) -> Units:
+        """The design's units. A simulator has none, and is refused."""
+        return resolve_units(self.fit, cast(Design | None, self.design))
 
     def map(self, job: Callable[[Any], Any], tasks: Sequence[Any], title: str) -> list[Any]:
         """Run `job` on each task, with the caller's workers and progress bar."""

@@ -9,9 +9,9 @@ import scipy
 
 from pymc_robust.core.arrays import Floats, Ints
 from pymc_robust.core.particles import LEAST_SHARE, Lost, effective_share
+from pymc_robust.designs import Grouping
 from pymc_robust.objective import Objective
 from pymc_robust.objective.batch import batch_terms
-from pymc_robust.designs import Grouping
 from pymc_robust.rates.pilot import particles
 from pymc_robust.stats.estimate.problem import _summing
 
@@ -112,7 +112,7 @@ class Prequential:
 
 
 def _by_batch(weights: Floats, values: Floats) -> Floats:
-    """The weighted mean of each column, as each batch of draws (rows) would have it, to first order."""
+    """Each column's weighted mean, as each batch of draws would have it, to first order."""
     mean = (weights * values).sum(axis=0)
     pulls = (weights * (values - mean)).reshape(BATCHES, -1, len(mean)).sum(axis=1)
     return mean + BATCHES * pulls

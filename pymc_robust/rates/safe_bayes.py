@@ -1,6 +1,6 @@
 """SafeBayes: the η whose posteriors best predict each unit from those before it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
@@ -13,7 +13,6 @@ from pymc_robust.objective.batch import batch_terms, prior_draws
 from pymc_robust.objective.refit import check_count, seeds
 from pymc_robust.rates.pilot import MAX_MOVED_TERMS, Choice, Pilot, check_movable
 from pymc_robust.rates.prequential import BATCHES, Prequential, Total
-from pymc_robust.stats.estimate import resolve_units
 
 LOSSES = {
     "expected": "cumulative expected loss",
@@ -97,21 +96,28 @@ class SafeBayes:
         path = xr.Dataset({name: ("step", values) for name, values in columns.items()})
         path["criterion"].attrs = attrs
         best = int(np.nanargmin(losses))
-        notes = [f"The first {job.skip} of {len(job.order)} units are not scored."] * bool(job.skip)
+        notes = list(self._notes(job, totals, best))
+        return Choice(self.etas[best], path, _fault(losses, best), notes, final=True)
+
+    def _notes(self, job: Prequential, totals: list[Total], best: int) -> Iterator[str]:
+        losses, errors, faults = map(np.array, zip(*totals, strict=True))
+        if job.skip:
+            yield f"The first {job.skip} of {len(job.order)} units are not scored."
+        if not best:
+            yield f"η = {self.etas[0]:.3g} is the largest on the grid."
         if (failed := faults != "").any():
-            which = listing(f"{eta:.3g}" for eta in columns["eta"][failed])
-            notes.append(f"There is no criterion at η = {which}: {faults[failed][0]}.")
+            which = listing(f"{eta:.3g}" for eta in np.array(self.etas)[failed])
+            yield f"There is no criterion at η = {which}: {faults[failed][0]}."
         close = np.flatnonzero(losses - losses[best] < 2 * np.hypot(errors, errors[best]))
         if np.abs(close - best).max(initial=0) > 1:
-            notes.append(
+            yield (
                 f"η from {self.etas[close[-1]]:.3g} to {self.etas[close[0]]:.3g} are within Monte "
                 "Carlo error of the best. More `particles` would tell them apart."
             )
-        return Choice(self.etas[best], path, _fault(losses, best), notes, final=True)
 
     def _job(self, pilot: Pilot) -> Prequential:
         objective, count = pilot.fit.objective, -(-self.particles // BATCHES) * BATCHES
-        units = resolve_units(pilot.fit, pilot.design)
+        units = pilot.units
         order = self._order(pilot, units)
         if (self.skip or 0) >= len(order):
             raise ValueError(f"`skip` is {self.skip}, but there are only {len(order)} units.")

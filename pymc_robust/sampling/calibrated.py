@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,7 @@ import xarray as xr
 from pymc_robust.core.arrays import Seed, listing
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design
+from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
 from pymc_robust.objective import Fit, Objective
 from pymc_robust.objective.calibrated import CALIBRATED, at_eta, positive_eta, record
 from pymc_robust.objective.likelihood import Names
@@ -37,7 +38,7 @@ def sample_calibrated(
     draws: int = 1000,
     *,
     rule: Rule | None = None,
-    design: Design | None = None,
+    design: DesignOrSimulator = None,
     var_names: Names = None,
     likelihood: Names = None,
     model: Any = None,
@@ -89,7 +90,9 @@ def sample_calibrated(
         raise ValueError(f"`tolerance` must be between 0 and 1, but got {tolerance!r}.")
     objective, rng = Objective(model, likelihood), np.random.default_rng(random_seed)
     eta = positive_eta(objective)
-    read_units(objective, design, typical_point(objective))
+    # Refuse a bad design or name now, and not after the compile.
+    if not as_simulator(design):
+        read_units(objective, cast(Design | None, design), typical_point(objective))
     if var_names is not None:
         objective.entries(var_names)
     least = max(LEAST_DRAWS, 10 * min(objective.size, 500))

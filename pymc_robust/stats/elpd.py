@@ -24,7 +24,7 @@ class TemperedLOO(ELPDDataLOO):
         good_k = min(1 - 1 / np.log10(draws), 0.7)
         return cls(
             elpd=float(elpd.values.sum()),
-            se=float(np.sqrt(elpd.size * elpd.values.var())),
+            se=float(np.sqrt(elpd.size * elpd.values.var(ddof=1))),
             p=float(dataset["p_loo_i"].values.sum()),
             n_samples=draws,
             n_data_points=elpd.size,

@@ -32,7 +32,7 @@ def study(seeds, wrong):
     plain, safe, same, near = np.mean(rows, axis=0)
     z, relative = np.sqrt(np.mean(np.square(scores), axis=(0, 2)))
     print(
-        f"{'wrong' if wrong else 'right'} model: risk {plain:.4f} at 1, {safe:.4f} as chosen, ratio "
+        f"{'wrong' if wrong else 'right'}: risk {plain:.4f} at 1, {safe:.4f} as chosen, ratio "
         f"{plain / safe:.2f}; the exact choice {same:.0%}, or a neighbour {near:.0%}; rms error "
         f"{relative:.1%}, or {z:.2f} Monte Carlo errors; mean {np.mean(scores, (0, 2))[0]:.2f}",
         flush=True,
