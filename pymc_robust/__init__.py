@@ -1,7 +1,7 @@
 """Honest posterior intervals for misspecified PyMC models."""
 
 from pymc_robust import rates
-from pymc_robust.designs import Clustered, Design, Independent, Serial, Spatial, Survey
+from pymc_robust.designs import Clustered, Design, Independent, Serial, Simulator, Spatial, Survey
 from pymc_robust.distributions import Composite, Fractional, Gibbs, Moments, composite, losses
 from pymc_robust.plots import (
     plot_adjustment,
@@ -22,7 +22,14 @@ from pymc_robust.sampling import (
     sample_martingale_density,
 )
 from pymc_robust.stats import Diagnosis, adjust, diagnose, discrepancy, loo, sandwich
-from pymc_robust.transforms import coarsen, curvature, downweight_outliers, temper, weight
+from pymc_robust.transforms import (
+    coarsen,
+    curvature,
+    curvature_data,
+    downweight_outliers,
+    temper,
+    weight,
+)
 
 __version__ = "0.1.0"
 
@@ -36,6 +43,7 @@ __all__ = [
     "Independent",
     "Moments",
     "Serial",
+    "Simulator",
     "Spatial",
     "Survey",
     "adjust",
@@ -44,6 +52,7 @@ __all__ = [
     "coarsening_curve",
     "composite",
     "curvature",
+    "curvature_data",
     "diagnose",
     "discrepancy",
     "downweight_outliers",
