@@ -115,9 +115,16 @@ class Information:
         unknown = [estimate.kept.get(label) in NO_SANDWICH for label in estimate.labels]
         return np.where(unknown, np.nan, 2 * scipy.special.stdtr(dof, reach) - 1)
 
-    def notes(self) -> Iterator[str]:
-        """What the learning rate leaves uncalibrated."""
+    def notes(self, eta: float) -> Iterator[str]:
+        """What a learning rate leaves uncalibrated, or known only roughly."""
         estimate = self.estimate
+        size, rows = len(estimate.problem.targets), estimate.problem.objective.rows.count
+        if size > rows / 10 and not 2 / 3 < eta / self.eta < 3 / 2:
+            yield (
+                f"With {size} parameters for {rows:.0f} observations, D and V change with η, so the "
+                f"fit at η = {self.eta:.3g} is a rough guide to the coverage at {eta:.3g}. "
+                "`pmr.sample_calibrated` measures it there."
+            )
         for reason in NO_SANDWICH:
             if labels := [label for label, own in estimate.kept.items() if own == reason]:
                 yield f"{quoted(labels)} has no say in η: {REASONS[reason]}."

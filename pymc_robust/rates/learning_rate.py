@@ -125,13 +125,13 @@ def report(rule: Rule, pilot: Pilot, choice: Choice) -> LearningRate:
         # A rule that has come this far needs no sandwich, and may serve where there is none.
         design = pilot.units.description
         notes.append(f"The coverage that η implies is unknown. {error}")
-        labels, coverage, eigenvalues, misfit = [], np.empty(0), np.empty(0), "unknown"
+        labels, coverage, eigenvalues, fits_all = [], np.empty(0), np.empty(0), False
     else:
         design, misfit = information.estimate.problem.units.description, _misfit(information)
-        notes += [*filter(None, [misfit]), *information.notes()]
-        labels, eigenvalues = pilot.labels, information.eigenvalues
+        notes += [*filter(None, [misfit]), *information.notes(choice.eta)]
+        labels, eigenvalues, fits_all = pilot.labels, information.eigenvalues, not misfit
         coverage = information.coverage(float(choice.eta), prob)
-    details = {"converged": int(not choice.fault), "fits_all": int(not misfit), "ci_prob": prob}
+    details = {"converged": int(not choice.fault), "fits_all": int(fits_all), "ci_prob": prob}
     dataset = xr.Dataset(
         {
             "eta": float(choice.eta),

@@ -2,21 +2,19 @@
 
 from dataclasses import dataclass
 from html import escape
-from os import PathLike
-from typing import Self
 
 import pandas as pd
 import xarray as xr
 
 from pymc_robust.core.arrays import Floats
-from pymc_robust.core.provenance import made_by
+from pymc_robust.stats.view import View
 
 MOST_ROWS = 12
 PATH = {"eta": "tried", "criterion": "criterion", "criterion_mcse": "criterion_mcse"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LearningRate:
+class LearningRate(View):
     """A chosen learning rate, and what the rule saw on its way. It is a view of `dataset`.
 
     Attributes
@@ -31,6 +29,7 @@ class LearningRate:
     ['b[0]', 'b[1]', 'sigma_log__']
     """
 
+    method = "learning_rate"
     dataset: xr.Dataset
 
     @property
@@ -70,23 +69,6 @@ class LearningRate:
     def notes(self) -> list[str]:
         """What to know before using `eta`."""
         return [str(note) for note in self.dataset["notes"].values]
-
-    @property
-    def attrs(self) -> dict[str, object]:
-        """The format version, the method, the design and the rule."""
-        return {str(key): value for key, value in self.dataset.attrs.items()}
-
-    def to_netcdf(self, path: str | PathLike[str]) -> None:
-        """Save the result."""
-        self.dataset.to_netcdf(path)
-
-    @classmethod
-    def from_netcdf(cls, path: str | PathLike[str]) -> Self:
-        """Open a saved result."""
-        dataset = xr.load_dataset(path)
-        if made_by(dataset.attrs) != "learning_rate":
-            raise ValueError(f"{path} does not hold a learning rate.")
-        return cls(dataset)
 
     def __float__(self) -> float:
         return self.eta

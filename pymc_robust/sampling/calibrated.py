@@ -161,4 +161,7 @@ def _as_fit(objective: Objective, run: Refit) -> Fit:
             "model's own η, which `pmr.temper` changes."
         )
     logp = xr.DataArray(run.logp, dims=("chain", "draw"))
-    return Fit(objective, xr.DataTree(), logp.to_dataset(name="lp"), run.theta, logp)
+    posterior = xr.Dataset({"theta": (("chain", "draw", "entry"), run.chains)})
+    return Fit(
+        objective, xr.DataTree.from_dict({"posterior": posterior}), posterior, run.theta, logp
+    )

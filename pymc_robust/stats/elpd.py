@@ -1,20 +1,20 @@
 """The result of `loo`. It needs ArviZ, so it is imported only when one is made."""
 
 from dataclasses import dataclass
-from os import PathLike
 from typing import Self
 
 import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
-from pymc_robust.core.provenance import made_by
+from pymc_robust.stats.view import View
 
 
 @dataclass(kw_only=True, repr=False)
-class TemperedLOO(ELPDDataLOO):
+class TemperedLOO(ELPDDataLOO, View):
     """ArviZ's result of cross-validation, as a view of `dataset`, which netCDF can hold."""
 
+    method = "loo"
     dataset: xr.Dataset
 
     @classmethod
@@ -35,20 +35,3 @@ class TemperedLOO(ELPDDataLOO):
             pareto_k=dataset["pareto_k"],
             dataset=dataset,
         )
-
-    @property
-    def attrs(self) -> dict[str, object]:
-        """The format version, the method, the design and the fit's η."""
-        return {str(key): value for key, value in self.dataset.attrs.items()}
-
-    def to_netcdf(self, path: str | PathLike[str]) -> None:
-        """Save the result."""
-        self.dataset.to_netcdf(path)
-
-    @classmethod
-    def from_netcdf(cls, path: str | PathLike[str]) -> Self:
-        """Open a saved result."""
-        dataset = xr.load_dataset(path)
-        if made_by(dataset.attrs) != "loo":
-            raise ValueError(f"{path} does not hold a result of `pmr.loo`.")
-        return cls.of(dataset)
