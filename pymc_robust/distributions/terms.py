@@ -204,7 +204,7 @@ def _has_dims(variable: Any) -> bool:
 def _as_observed(name: str, observed: Any) -> TensorVariable:
     if not isinstance(observed, Variable):
         try:
-            values = np.ma.asarray(observed)
+            values: Any = np.ma.asarray(observed)
             values = values if values.dtype.kind in "biu" else values.astype(float).filled(np.nan)
         except (TypeError, ValueError) as error:
             raise TypeError(f"The data of `{name}` must be numbers: {error}.") from error

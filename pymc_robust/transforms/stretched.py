@@ -128,7 +128,7 @@ def _replace(editor: Editor, objective: Objective, variable: Variable, terms: Va
     }
     terms = graph_replace(terms, copies)
     if isinstance(old, XTensorVariable):
-        own = objective.graph.term_dims[objective.graph.data.index(variable)]
+        own = objective.graph.term_dims[objective.graph.data.index(variable)] or ()
         terms = as_xtensor(terms, dims=own).transpose(*(d for d in old.dims if d in own)).values
     if variable in values:
         terms = density_rv("Curvature", tensor(old), blank, terms, list(copies.values()))

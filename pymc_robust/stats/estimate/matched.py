@@ -5,9 +5,9 @@ Newton steps find the mode. That is no match for a skewed posterior, so importan
 finishes, with the normalising constant from the pooled simulations.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Family:
         self, objective: Objective, simulator: Simulator, theta: Floats, rng: np.random.Generator
     ) -> None:
         self.objective, self.rng = objective, rng
-        self.statistic: Any = simulator.statistic
+        self.statistic = cast(Callable[[Any], Any], simulator.statistic)
         self.replicas = replicas = Replicas(objective, simulator.simulate)
         self.params = replicas.parameters(theta)
         real = {name: replicas.real[name] for name in replicas.draw(self.params, rng)}
