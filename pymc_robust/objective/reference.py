@@ -1,21 +1,21 @@
 """The log density below which a term counts as an outlier, taken from a fit to the bulk."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pymc_robust.core.arrays import Floats, quoted
-from pymc_robust.core.climb import Peak, climb
-from pymc_robust.distributions.downweighted import discounted, mean_weight
+from pymc_robust.objective.bulk import Bulk, discounting, keeping
 from pymc_robust.objective.objective import Objective
-from pymc_robust.objective.program import Program
 
-MARGIN = 2.0
-BULK = 0.6
-SIMULATIONS = 60
+# A level is MARGIN below the median term, or further if the model's own terms often fall further:
+# at most the share RARE of them are more than SLACK below it, where the weight is about a half.
+MARGIN, RARE, SLACK = 2.0, 0.005, 2.3
+SIMULATIONS, LEAST_SIMULATED = 40, 8000
+KEPT = 0.6
+SUBSETS, MOST_FOR_SUBSETS = 12, 20
 PASSES = 15
+COLLAPSED = 20
 
 
 @dataclass(frozen=True)
@@ -24,144 +24,131 @@ class Reference:
 
     Attributes
     ----------
+    spread
+        About each entry's posterior sd, or 0 for one that was not fitted.
     hidden
-        Whether a climb from PyMC's start, or from the ordinary fit, can miss that mode.
+        Whether a climb from PyMC's start, or from the ordinary fit, can miss the mode.
     """
 
     levels: Floats
-    peak: Peak
+    mode: Floats
+    spread: Floats
     hidden: bool
 
 
 def find_reference(objective: Objective) -> Reference:
     """Alternate between the levels and the mode, from the ordinary fit and from a trimmed one."""
-    search = _Search(objective)
-    origin = Peak(objective.start, np.nan, search.axes, False)
-    ordinary = search.fit(origin, np.ones(len(objective.rows)))
-    plain, trimmed = search.settle(ordinary), search.settle(search.trim(ordinary))
-    if plain is None or search.is_better(trimmed, plain):
-        best = trimmed
-    else:
-        best = plain
-    if best is None:
+    bulk = Bulk(objective)
+    ordinary = bulk.fit(objective.start, keeping(np.ones(len(bulk.counts)))).point
+    shape = _shape(bulk, ordinary)
+    starts = ordinary, _trimmed(bulk, ordinary, shape)
+    found = [settled for start in starts if (settled := _settle(bulk, start, shape))]
+    if not found:
         raise ValueError(
             f"The fit of {quoted(b.name for b in objective.rows.blocks)} collapses onto some of "
             "its rows, and discounts all the others. That happens when many values are tied, or "
             "a parameter has few rows of its own. Use a distribution that allows for the ties, "
             "or fewer parameters."
         )
-    levels, peak = best
-    others = (search.discounted_fit(start, levels) for start in (ordinary, origin))
-    return Reference(levels, peak, any(other.height < peak.height - 1 for other in others))
+    # The trimmed fit must be the better one even by the other's levels.
+    heights = [bulk.fit(mode, discounting(found[0][0])).height for _, mode in found]
+    levels, mode = found[-1] if heights[-1] > heights[0] + 1 else found[0]
+    rule = discounting(levels)
+    best, *others = (bulk.fit(start, rule) for start in (mode, ordinary, objective.start))
+    spread = np.linalg.norm(bulk.basis(best.point, rule), axis=1)
+    return Reference(levels, best.point, spread, any(o.height < best.height - 1 for o in others))
 
 
-type _Candidate = tuple[Floats, Peak] | None
+@dataclass(frozen=True)
+class _Shape:
+    """What the model expects of each term: the height of its peak, and how far it may fall."""
+
+    peaks: Floats
+    margins: Floats
+
+    def levels(self, bulk: Bulk, theta: Floats) -> Floats:
+        excess, medians = bulk.terms(theta) - self.peaks, np.zeros(len(self.peaks))
+        for where in bulk.objective.rows.slices:
+            medians[where] = _quantile(excess[where], bulk.counts[where], 0.5)
+        return self.peaks + medians - self.margins
 
 
-@cache
-def _discount() -> Program:
-    excess = pt.dvector()
-    return Program([[excess]], [discounted(excess), mean_weight(excess)])
+def _shape(bulk: Bulk, theta: Floats) -> _Shape:
+    """A wide row is no outlier for being wide, nor one in a tail that the model has itself."""
+    objective, size = bulk.objective, len(bulk.counts)
+    shape, rng = _Shape(np.zeros(size), np.full(size, MARGIN)), np.random.default_rng(0)
+    if not objective.simulates_quickly():
+        return shape
+    simulated = np.array(
+        [
+            bulk.terms(theta, objective.with_observed(objective.simulate(theta, rng)))
+            for _ in range(max(SIMULATIONS, LEAST_SIMULATED // size))
+        ]
+    )
+    for where in objective.rows.slices:
+        terms, counts = simulated[:, where], bulk.counts[where]
+        odd, even = (np.quantile(terms[i::2], 0.8, axis=0, method="nearest") for i in (0, 1))
+        # The halves' difference shows how much of the peaks' range is only noise.
+        if _range((odd + even) / 2, counts) > 1 + _range((odd - even) / 2, counts):
+            shape.peaks[where] = (odd + even) / 2
+        excess, counts = (terms - shape.peaks[where]).ravel(), np.tile(counts, len(terms))
+        fall = _quantile(excess, counts, 0.5) - _quantile(excess, counts, RARE)
+        shape.margins[where] = max(MARGIN, fall - SLACK)
+    return shape
 
 
-class _Search:
-    """Fits to one model's terms, with its row weights and without its η."""
+def _trimmed(bulk: Bulk, ordinary: Floats, shape: _Shape) -> Floats:
+    """A fit to the rows that fit best, found as least trimmed squares is.
 
-    def __init__(self, objective: Objective) -> None:
-        self.objective, rows = objective, objective.rows
-        self.counts = rows.weight * rows.frequency
-        self.unscale = np.divide(1, objective.factors, out=np.zeros(len(rows)), where=rows.used)
-        if not np.isfinite(objective.logp(objective.start)):
-            raise ValueError(
-                "The model's log density is not finite at its initial point. Run `model.debug()`, "
-                "and give an `initval` where one is needed."
-            )
-        # A joint mode would shrink the scale of group effects to 0, so that stays at its start.
-        nearby = objective.start + np.random.default_rng(0).uniform(0, 0.01, objective.size)
-        moves = objective.gradient(nearby)[1] != 0
-        for parameter in objective.parameters:
-            moves[parameter.where] |= not parameter.constrained or moves[parameter.where].any()
-        self.axes = np.eye(objective.size)[:, moves]
-        self.simulates = objective.simulates_quickly()
+    A cluster of outliers can hide in the ordinary fit, but some small subsets are free of them.
+    """
 
-    def terms(self, theta: Floats, objective: Objective | None = None) -> Floats:
-        return (objective or self.objective).terms(theta)[0] * self.unscale
+    def best_rows(theta: Floats) -> Floats:
+        excess = np.nan_to_num(bulk.terms(theta) - shape.levels(bulk, theta), nan=-np.inf)
+        return 1.0 * (excess >= _quantile(excess, bulk.counts, 1 - KEPT))
 
-    def density(self, theta: Floats, weights: Floats) -> tuple[float, Floats, Floats]:
-        """The log prior, the terms, and the gradient of the prior plus the weighted terms."""
-        terms, gradient = self.objective.gradient(theta, weights * self.counts * self.unscale)
-        prior, slope = self.objective.prior_gradient(theta)
-        return prior.sum(), terms * self.unscale, gradient + slope
+    def height(theta: Floats) -> float:
+        total = bulk.counts @ keeping(best_rows(theta))(bulk.terms(theta))[0]
+        return np.nan_to_num(total, nan=-np.inf)
 
-    def fit(self, start: Peak, weights: Floats) -> Peak:
-        def density(theta: Floats) -> tuple[float, Floats]:
-            prior, terms, gradient = self.density(theta, weights)
-            return prior + (weights * self.counts) @ terms, gradient
-
-        return climb(density, start.point, start.basis)
-
-    def discounted_fit(self, start: Peak, levels: Floats) -> Peak:
-        program = _discount()
-        state = program.start()
-
-        def density(theta: Floats) -> tuple[float, Floats]:
-            terms, weights = program.finish(state, [self.terms(theta) - levels])
-            prior, _, gradient = self.density(theta, weights)
-            return prior + self.counts @ terms, gradient
-
-        return climb(density, start.point, start.basis)
-
-    def trim(self, peak: Peak) -> Peak:
-        """Refit to the rows that fit best. Many outliers together can hide in an ordinary fit."""
-        kept = np.ones(len(self.counts))
+    rng, size, starts = np.random.default_rng(0), bulk.moves.sum(), [ordinary]
+    for _ in range(SUBSETS if size <= MOST_FOR_SUBSETS else 0):
+        subset = np.zeros(len(bulk.counts))
+        subset[rng.choice(np.flatnonzero(bulk.counts), 2 * size + 2, replace=False)] = 1
+        starts.append(bulk.fit(ordinary, keeping(subset), rounds=1).point)
+    with np.errstate(all="ignore"):
+        theta, kept = max(starts, key=height), np.ones(len(bulk.counts))
         for _ in range(PASSES):
-            excess = self.terms(peak.point) - self.levels(peak.point)
-            before, kept = kept, 1.0 * (excess >= _quantile(excess, self.counts, 1 - BULK))
-            if (before != kept).mean() < 0.02 or not (new := self.fit(peak, kept)).settled:
+            before, kept = kept, best_rows(theta)
+            if (before != kept).mean() < 0.02:
                 break
-            peak = new
-        return peak
+            if not (summit := bulk.fit(theta, keeping(kept))).converged:
+                break
+            theta = summit.point
+    return theta
 
-    def settle(self, peak: Peak) -> _Candidate:
-        """Levels that are those of their own fit, or None if the fit collapses."""
-        levels = self.levels(peak.point)
+
+def _settle(bulk: Bulk, theta: Floats, shape: _Shape) -> tuple[Floats, Floats] | None:
+    """Levels that are those of their own mode, and that mode; or None if the fit collapses."""
+    for again in (False, True):
+        shape = _shape(bulk, theta) if again else shape
+        levels = shape.levels(bulk, theta)
         for _ in range(PASSES):
-            peak = self.discounted_fit(peak, levels)
-            if _quantile(self.terms(peak.point) - levels, self.counts, 0.9) > 20:
+            theta = bulk.fit(theta, discounting(levels)).point
+            gains = bulk.terms(theta) - levels - shape.margins
+            if not _quantile(gains, bulk.counts, 0.9) < COLLAPSED:
                 return None
-            before, levels = levels, self.levels(peak.point)
+            before, levels = levels, shape.levels(bulk, theta)
             if np.abs(levels - before).mean() < 0.002:
                 break
-        return levels, self.discounted_fit(peak, levels)
+    return levels, theta
 
-    def is_better(self, rival: _Candidate, holder: tuple[Floats, Peak]) -> bool:
-        """Whether the rival's mode is the higher one even by the holder's levels."""
-        levels, peak = holder
-        return rival is not None and self.discounted_fit(rival[1], levels).height > peak.height + 1
 
-    def levels(self, theta: Floats) -> Floats:
-        """Each variable's median term less a margin, by row if the model's spread varies."""
-        terms, typical = self.terms(theta), self._typical(theta)
-        levels = np.zeros(len(terms))
-        for where in self.objective.rows.slices:
-            counts, own = self.counts[where], typical[where]
-            if counts.any():
-                low, high = (_quantile(own, counts, share) for share in (0.005, 0.995))
-                own = own if high - low > 1 else 0
-                levels[where] = own + _quantile(terms[where] - own, counts, 0.5) - MARGIN
-        return levels
-
-    def _typical(self, theta: Floats) -> Floats:
-        """The log density near each term's peak. A wide row is no outlier for being wide."""
-        if not self.simulates:
-            return np.zeros(len(self.counts))
-        objective, rng = self.objective, np.random.default_rng(0)
-        simulated = [
-            self.terms(theta, objective.with_observed(objective.simulate(theta, rng)))
-            for _ in range(SIMULATIONS)
-        ]
-        return np.quantile(simulated, 0.8, axis=0, method="nearest")
+def _range(values: Floats, counts: Floats) -> float:
+    return _quantile(values, counts, 1 - RARE) - _quantile(values, counts, RARE)
 
 
 def _quantile(values: Floats, counts: Floats, share: float) -> float:
+    if not counts.any():
+        return 0.0
     return float(np.quantile(values, share, weights=counts, method="inverted_cdf"))

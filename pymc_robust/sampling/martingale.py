@@ -14,13 +14,13 @@ from pymc_robust.designs import Design, Grouping, Independent
 from pymc_robust.distributions.downweighted import DownweightedRV
 from pymc_robust.distributions.scaled import unscale
 from pymc_robust.objective import Objective
-from pymc_robust.objective.information import Information, find_information
+from pymc_robust.objective.fisher import Fisher, find_fisher
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.refit import (
+    Resampling,
     Workers,
     as_tree,
     check_count,
-    read_units,
     seeds,
     tally,
     typical_point,
@@ -92,9 +92,8 @@ def sample_martingale(
     stored_names(objective, var_names)
     start = typical_point(objective)
     _check(objective, start)
-    units = read_units(objective, design or Independent(), start)
-    information = find_information(objective, start, rng)
-    job = _Resampler(objective, units.groupings[0], information)
+    units = Resampling.of(objective, design or Independent(), start)
+    job = _Resampler(objective, units.grouping, find_fisher(objective, units, rng))
     sizes = [min(DRAWS_PER_TASK, draws - done) for done in range(0, draws, DRAWS_PER_TASK)]
     tasks = list(zip(seeds(rng, len(sizes)), sizes, strict=True))
     with Workers(job, cores, executor, progressbar) as workers:
@@ -142,7 +141,7 @@ class _Resampler:
 
     objective: Objective
     rows: Grouping
-    information: Information
+    information: Fisher
 
     def __call__(self, task: tuple[int, int]) -> Floats:
         rng = np.random.default_rng(task[0])

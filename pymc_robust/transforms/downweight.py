@@ -156,7 +156,7 @@ def _given_parents(model: pm.Model, dist: Variable, value: Variable) -> Variable
 
 def _start_at(model: pm.Model, objective: Objective, reference: Reference) -> None:
     """Start the chains in the best mode, and near enough to it that they stay."""
-    point, spread = reference.peak.point, np.linalg.norm(reference.peak.basis, axis=1)
+    point, spread = reference.mode, reference.spread
     values = objective.constrain(point[None])
     for parameter in objective.parameters:
         rv, reach = model[parameter.name], spread[parameter.where]

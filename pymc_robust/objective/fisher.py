@@ -1,14 +1,15 @@
-"""A regular model's maximum likelihood, and its Fisher information around that point."""
+"""A regular model's Fisher information around its maximum likelihood, from simulated data."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_robust.core.arrays import Floats, quoted
-from pymc_robust.core.climb import climb
 from pymc_robust.core.linalg import apply, power
 from pymc_robust.core.lines import local_curvature
 from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.refit.optimum import find_optimum
+from pymc_robust.objective.refit.units import Resampling
 
 # In standard errors: the step over which curvature is averaged, so that kinks count, and how far
 # the information's trend is followed.
@@ -19,7 +20,7 @@ MOST_TREND = 0.9
 
 
 @dataclass(frozen=True)
-class Information:
+class Fisher:
     """The information in data like the model's, at θ = center + basis @ z.
 
     Attributes
@@ -41,9 +42,9 @@ class Information:
         return apply(logarithm, lambda values: np.exp(-exponent * values))
 
 
-def find_information(objective: Objective, start: Floats, rng: np.random.Generator) -> Information:
+def find_fisher(objective: Objective, resampling: Resampling, rng: np.random.Generator) -> Fisher:
     """Find the maximum, then average the curvature of data that are simulated about it."""
-    center, basis = _maximum(objective, start)
+    center, basis = _maximum(objective, resampling)
     _check_regular(objective, center, basis, rng)
     basis = basis @ power(_expected(objective, center, basis, rng, ERROR / 2), -0.5)
     trend = []
@@ -59,25 +60,19 @@ def find_information(objective: Objective, start: Floats, rng: np.random.Generat
     values, vectors = np.linalg.eigh(sum(slope @ slope for slope in trend))
     if values[-1] > MOST_TREND**2:
         raise _weak(objective, basis, vectors[:, -1])
-    return Information(center, basis, np.array(trend))
+    return Fisher(center, basis, np.array(trend))
 
 
-def _maximum(objective: Objective, start: Floats) -> tuple[Floats, Floats]:
-    def likelihood(theta: Floats) -> tuple[float, Floats]:
-        terms, gradient = objective.gradient(theta)
-        return terms.sum(), gradient
-
-    peak = climb(likelihood, start, np.eye(objective.size))
-    if not peak.settled:
-        lengths = np.linalg.norm(peak.basis, axis=0)
-        flat = np.abs(peak.basis[:, lengths > lengths.max() / 1e3]).max(axis=1)
-        labels = np.array(objective.labels)[flat > flat.max() / 100]
+def _maximum(objective: Objective, resampling: Resampling) -> tuple[Floats, Floats]:
+    try:
+        optimum = find_optimum(objective, resampling, prior=False)
+    except ValueError as error:
+        # The fault is the bootstrap's, but its advice is not for this sampler.
         raise ValueError(
-            f"The likelihood alone has no smooth maximum along {quoted(labels)}: it is flat there, "
-            "or rises to a boundary. Predictive resampling uses no prior, so it needs a regular "
-            "model whose data identify every parameter. Use `pm.sample` and `pmr.adjust`."
-        )
-    return peak.point, peak.basis
+            f"{str(error).partition(' Keep `prior=True`')[0]} Predictive resampling uses no prior, "
+            "so the data must identify every parameter. Use `pm.sample` and `pmr.adjust`."
+        ) from None
+    return optimum.center, optimum.basis @ power(optimum.curvature, -0.5)
 
 
 def _expected(
