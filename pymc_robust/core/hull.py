@@ -14,6 +14,7 @@ from pymc_robust.core.tilting import tilt
 type Conditions = Callable[[Floats], list[Floats]]
 
 RESTARTS = 12
+LEAPS = np.append(0, np.outer(np.geomspace(1, 1e12, 100), [1, -1]))
 
 
 def misfit(conditions: Conditions, theta: Floats) -> float:
@@ -59,12 +60,16 @@ def safe_jitter(conditions: Conditions, theta: Floats) -> Floats | None:
     return None if inside > 0.35 and reach.min() * np.sqrt(rows) > 0.3 else reach
 
 
-def _estimate(conditions: Conditions, theta: Floats) -> Floats:
-    """The generalised method of moments, with its weights renewed at each estimate."""
-    for _ in range(4):
+def _estimate(conditions: Conditions, start: Floats) -> Floats:
+    """The generalised method of moments, with its weights renewed at each estimate.
+
+    Far off, the moments are all but collinear, so the first rounds ignore their correlations.
+    """
+    theta = start
+    for correlated in (False, False, False, True, True):
         if not all(np.isfinite(g * g).all() for g in conditions(theta)):
             break
-        weights = [_whitener(g) for g in conditions(theta)]
+        weights = [_whitener(g, correlated) for g in conditions(theta)]
 
         def gaps(point: Floats, weights: list[Floats] = weights) -> Floats:
             pairs = zip(conditions(point), weights, strict=True)
@@ -73,9 +78,14 @@ def _estimate(conditions: Conditions, theta: Floats) -> Floats:
 
         found = scipy.optimize.least_squares(gaps, theta, x_scale="jac", gtol=None, max_nfev=100)
         theta = found.x
+        # An entry can be so far from its own scale that a small step in it changes nothing.
+        for axis in np.eye(len(theta))[~found.jac.any(axis=0)]:
+            tries = np.where(axis, start, theta) + LEAPS[:, None] * axis
+            theta = min(tries, key=lambda point: np.square(gaps(point)).sum())
     return theta
 
 
-def _whitener(moments: Floats) -> Floats:
+def _whitener(moments: Floats, correlated: bool) -> Floats:
     lengths = np.linalg.norm(moments, axis=0).clip(1e-150)
-    return whitener((moments / lengths).T @ (moments / lengths)) / lengths[:, None]
+    gram = (moments / lengths).T @ (moments / lengths) if correlated else np.eye(len(lengths))
+    return whitener(gram) / lengths[:, None]
