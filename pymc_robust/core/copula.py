@@ -31,42 +31,39 @@ def kernel(z: Floats, v: Floats, rho: Floats | float) -> tuple[Floats, Floats]:
 
 def fit(
     values: Floats, grid: Floats, rhos: Floats, orders: int, rng: np.random.Generator
-) -> tuple[Floats, Floats, Floats]:
-    """For each ρ: the predictive distribution and density, and the mean log score on the way.
+) -> tuple[Floats, Floats]:
+    """For each ρ: the predictive distribution function, and the mean log score on the way.
 
     They are averaged over random orders of the standardised `values`. The first guess has heavy
     tails, because an update multiplies the density and cannot put mass where there is none.
     """
     guess = scipy.stats.t(4, scale=np.sqrt(0.5))
     shape, each = (orders, len(rhos), len(grid)), np.arange(orders)
-    cdf, density = (np.broadcast_to(f(grid), shape) for f in (guess.cdf, guess.pdf))
+    cdf, pdf = (np.broadcast_to(f(grid), shape) for f in (guess.cdf, guess.pdf))
     shuffled = rng.permuted(np.tile(values, (orders, 1)), axis=1).T
     cells, shares = _locate(shuffled, grid)
     score = np.zeros(len(rhos))
     for i, (cell, share) in enumerate(zip(cells, shares[..., None], strict=True), 1):
         z = _normal_score(cdf)
         v, height = (
-            (1 - share) * f[each, :, cell] + share * f[each, :, cell + 1] for f in (z, density)
+            (1 - share) * f[each, :, cell] + share * f[each, :, cell + 1] for f in (z, pdf)
         )
         score += np.log(height).mean(axis=0) / len(values)
         moved, ratio = kernel(z, v[..., None], rhos[:, None])
         a = step_size(i)
-        cdf, density = cdf + a * (moved - cdf), density * (1 + a * (ratio - 1))
-    return cdf.mean(axis=0), density.mean(axis=0), score
+        cdf, pdf = cdf + a * (moved - cdf), pdf * (1 + a * (ratio - 1))
+    return cdf.mean(axis=0), score
 
 
-def resample(
-    cdf: Floats, density: Floats, rho: float, count: int, draws: int, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
+def resample(cdf: Floats, rho: float, count: int, draws: int, rng: np.random.Generator) -> Floats:
     """Draws of the limit, one a row, from the predictive after `count` values.
 
     A value that is drawn from the predictive has a standard normal score, whatever the predictive
     is. So a whole batch is a histogram of scores, and its update is one product with a table.
     """
     chances = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
-    tables = kernel(SCORES, SCORES[:, None], rho)
-    cdf, density = np.tile(cdf, (draws, 1)), np.tile(density, (draws, 1))
-    seen = count
+    table = kernel(SCORES, SCORES[:, None], rho)[0]
+    cdf, seen = np.tile(cdf, (draws, 1)), count
     while seen < HORIZON * count:
         size = max(int(seen * (GROWTH - 1)), 1)
         # This weight gives a batch the variance that its values would add one at a time.
@@ -74,12 +71,14 @@ def resample(
         excess = rng.multinomial(size, chances, draws) / size - chances
         cell, share = _locate(_normal_score(cdf), SCORES)
         cell += len(SCORES) * np.arange(draws)[:, None]
-        moved, ratio = (
-            (1 - share) * table[cell] + share * table[cell + 1]
-            for table in ((excess @ table).ravel() for table in tables)
-        )
-        cdf, density, seen = cdf + a * moved, density * (1 + a * ratio), seen + size
-    return np.maximum.accumulate(cdf.clip(0, 1), axis=1), density
+        moves = (excess @ table).ravel()
+        cdf, seen = cdf + a * ((1 - share) * moves[cell] + share * moves[cell + 1]), seen + size
+    return np.maximum.accumulate(cdf.clip(0, 1), axis=1)
+
+
+def density(cdf: Floats, grid: Floats) -> Floats:
+    """The mean density around each point, which keeps the mass of peaks that the grid misses."""
+    return np.gradient(cdf, axis=-1) / np.gradient(grid)
 
 
 def _normal_score(cdf: Floats) -> Floats:

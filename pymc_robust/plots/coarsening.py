@@ -32,6 +32,6 @@ def plot_coarsening(curve: xr.Dataset) -> "PlotCollection":
     axes.axhspan(best - tolerance, best, color="0.9", label=f"within {tolerance:g} of it")
     axes.axvline(chosen, color="C1", linestyle="--", label=f"chosen α = {chosen:,.4g}")
     axes.errorbar(coarse["alpha"], coarse["fit"], 2 * coarse["fit_mcse"], marker="o", color="C0")
-    axes.set(xscale="log", xlabel="α", ylabel="mean log-likelihood per row")
+    axes.set(xscale="log", xlabel="α", ylabel="mean log-likelihood per unit")
     axes.legend(loc="lower right")
     return plot

@@ -1,7 +1,7 @@
 """How much fit each degree of coarsening gives up, and the α that a tolerance allows."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pymc_robust.core.arrays import Floats, Seed
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Independent
 from pymc_robust.objective import Objective
-from pymc_robust.objective.refit import Warm, Workers, check_count, refit, seeds
+from pymc_robust.objective.refit import Refit, Warm, Workers, check_count, refit, seeds
 from pymc_robust.objective.refit.workers import check_workers
 from pymc_robust.transforms.coarsen import check_alpha_value, count_units
 
@@ -33,8 +33,8 @@ def coarsening_curve(
 ) -> xr.Dataset:
     """Sample the coarsened posterior at several α, and find the smallest that still fits.
 
-    The fit is the posterior mean of the untempered log-likelihood, per row. It rises with α and
-    levels off. The model is compiled once.
+    The fit is the posterior mean of the untempered log-likelihood, per row or other unit. It rises
+    with α and levels off. The model is compiled once.
 
     Parameters
     ----------
@@ -57,7 +57,8 @@ def coarsening_curve(
     -------
     Dataset
         Along `alpha`: `eta`, `fit`, its Monte Carlo error `fit_mcse`, and `fault`, which says why
-        a fit is NaN. `chosen` is the α at which the fit is `tolerance` below the ordinary one.
+        a fit is NaN. `chosen` is the α at which the fit is `tolerance` below the ordinary one,
+        or the smallest α if no fit is that low.
 
     Examples
     --------
@@ -70,6 +71,8 @@ def coarsening_curve(
         raise ValueError(f"`tolerance` must be above 0 and finite, but is {tolerance}.")
     objective = Objective(model, likelihood)
     count = count_units(objective, design)
+    if not objective.eta:
+        raise ValueError("The model's `eta` is 0, so it fits no data. Pass it untempered.")
     if alphas is None:
         # A regular model with p parameters gives up p / 2α, so this brackets its choice.
         regular = objective.size / (2 * tolerance)
@@ -78,16 +81,16 @@ def coarsening_curve(
     etas = 1 / (1 + count / alphas)
     first, *others = seeds(random_seed, len(alphas))
     ordinary = refit(objective, first, draws=draws // 2)
-    if ordinary.fault:
-        raise ValueError(
-            f"The ordinary posterior could not be sampled: {ordinary.fault}. Reparametrise the "
-            "model until `pm.sample` has no warnings. In a mixture, order the components."
-        )
     job = _Fit(objective, ordinary.warm, draws)
+    if fault := (last := job.measure(ordinary))[2]:
+        raise ValueError(
+            f"The ordinary posterior could not be sampled: {fault}. Reparametrise the model "
+            "until `pm.sample` has no warnings."
+        )
     with Workers(job, cores, executor, progressbar) as workers:
         found = workers.map(list(zip(etas[:-1], others, strict=True)), "Coarsening")
     rows = [found.get(place, (np.nan, np.nan, "interrupted")) for place in range(len(others))]
-    totals, errors, faults = zip(*rows, job.measure(ordinary.chains), strict=True)
+    totals, errors, faults = zip(*rows, last, strict=True)
     fit = np.array(totals) / count
     variables = {"eta": etas, "fit": fit, "fit_mcse": np.array(errors) / count}
     variables["fault"] = np.array(faults, dtype=str)
@@ -113,12 +116,15 @@ class _Fit:
         result = refit(
             self.objective, task[1], weights=weights, warm=self.warm, draws=self.draws // 2
         )
-        return (np.nan, np.nan, result.fault) if result.fault else self.measure(result.chains)
+        return self.measure(result)
 
-    def measure(self, chains: Floats) -> tuple[float, float, str]:
+    def measure(self, result: Refit) -> tuple[float, float, str]:
         from arviz_stats import mcse
 
-        totals = np.array([[self.objective.terms(at)[0].sum() for at in c] for c in chains])
+        totals = np.array([[self.objective.terms(at)[0].sum() for at in c] for c in result.chains])
+        # Only the fit has to mix: a mixture's chains may well label its components differently.
+        if fault := replace(result, chains=totals[..., None]).fault:
+            return np.nan, np.nan, fault
         totals /= self.objective.eta
         return float(totals.mean()), float(mcse(totals)), ""
 

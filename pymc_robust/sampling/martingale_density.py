@@ -47,8 +47,8 @@ def sample_martingale_density(
         `lambda y: np.mean(y > 0)`. Each is given at least 4000 evenly spaced quantiles of a drawn
         distribution. By default, `mean`, `sd` and `median`.
     rho : float, optional
-        The copula's correlation, between 0 and 0.99. A larger one smooths less. By default, the
-        one that best predicts each value from those before it.
+        The copula's correlation, up to 0.99. A larger one smooths less. By default, the one that
+        best predicts each value from those before it. Below 0.5, intervals are too narrow.
     random_seed : int or Generator, optional
         For the orders in which the data are taken, and for the draws.
 
@@ -76,12 +76,13 @@ def sample_martingale_density(
     # The order of the data matters less as they grow, so fewer orders are averaged.
     orders = int(np.clip(20_000 // len(values), 2, copula.ORDERS))
     if rho is None:
-        scores = copula.fit(standard, grid, copula.RHOS, max(orders // 3, 1), rng)[2]
+        scores = copula.fit(standard, grid, copula.RHOS, max(orders // 3, 1), rng)[1]
         rho = float(copula.RHOS[scores.argmax()])
-    (cdf,), (density,), _ = copula.fit(standard, grid, np.array([rho]), orders, rng)
-    cdfs, densities = copula.resample(cdf, density, rho, len(values), draws, rng)
-    grid, dims = center + scale * grid, ("chain", "draw", "value")
-    variables: dict[str, Any] = {"density": (dims, densities[None] / scale)}
+    (cdf,), _ = copula.fit(standard, grid, np.array([rho]), orders, rng)
+    cdfs = copula.resample(cdf, rho, len(values), draws, rng)
+    dims = ("chain", "draw", "value")
+    variables: dict[str, Any] = {"density": (dims, copula.density(cdfs, grid)[None] / scale)}
+    grid = center + scale * grid
     variables["cdf"] = (dims, cdfs[None])
     for name, results in _applied(functionals, grid, cdfs, max(POPULATION, len(values))).items():
         own = [f"{name}_dim_{axis}" for axis in range(results.ndim - 1)]
@@ -120,7 +121,9 @@ def _values(data: Any) -> Floats:
 
 
 def _checked(functionals: Any) -> Mapping[str, Callable[[Floats], Any]]:
-    if not isinstance(functionals, Mapping) or not all(map(callable, functionals.values())):
+    if not isinstance(functionals, Mapping) or not all(
+        isinstance(name, str) and callable(function) for name, function in functionals.items()
+    ):
         raise TypeError('`functionals` must map names to functions, as in {"median": np.median}.')
     if taken := sorted({"density", "cdf", "value", "chain", "draw"} & set(functionals)):
         raise ValueError(f"The result uses the name {quoted(taken)}. Rename that functional.")
@@ -133,7 +136,9 @@ def _grid(standard: Floats) -> Floats:
     levels = scipy.special.ndtr(np.linspace(-3, 3, 120))
     tail = np.geomspace(0.01, 10, 30)
     parts = [np.quantile(standard, levels), np.linspace(low, high, 120), low - tail, high + tail]
-    return np.unique(np.concatenate(parts).round(12))
+    grid = np.unique(np.concatenate(parts))
+    # Points that differ only by rounding would leave a cell with no width.
+    return grid[np.diff(grid, prepend=-np.inf) > 1e-10]
 
 
 def _applied(

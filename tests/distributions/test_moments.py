@@ -1,9 +1,14 @@
+from functools import partial
+from itertools import product
+
 import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 import scipy
+import statsmodels.api as sm
 
 import pymc_robust as pmr
 from pymc_robust.core.tilting import tilt
@@ -64,7 +69,7 @@ def test_nuts_matches_gmm_with_a_regressor_in_other_units():
     assert not fit.sample_stats["diverging"].any()
 
 
-@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (1e4, 1), (0, 1e-4), (0, 1e4)])
+@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (1e4, 1), (0, 1e-4), (0, 1e8)])
 def test_it_starts_inside_the_hull_whatever_the_jitter(shift, unit):
     with pm.Model() as model:
         mu, sd = pm.Flat("mu"), pm.HalfFlat("sd")
@@ -120,9 +125,22 @@ def test_bad_input_is_named(conditions, options, message):
         location(conditions, **options)
 
 
-@pytest.mark.parametrize("method", [pmr.adjust, pmr.diagnose, pmr.sandwich])
-def test_nothing_treats_its_rows_as_independent_terms(method):
+def test_nothing_treats_its_rows_as_independent_terms():
     fit = as_fit({"mu": np.random.default_rng(0).normal(2, 0.15, 400)})
-    for model in (location(), pmr.temper(location(), 0.5)):
-        with pytest.raises(ValueError, match="`y`"):
-            method(fit, model=model)
+    methods = [
+        *(partial(f, fit) for f in (pmr.adjust, pmr.diagnose, pmr.sandwich, pmr.discrepancy)),
+        *(pmr.sample_bootstrap, pmr.sample_bagged, pmr.sample_martingale, pmr.downweight_outliers),
+        partial(pmr.coarsen, alpha=5),
+    ]
+    for model, method in product((location(), pmr.temper(location(), 0.5)), methods):
+        with pytest.raises(ValueError, match="`y` is a `Moments` variable"):
+            method(model=model)
+
+
+def test_sums_within_clusters_give_the_clustered_standard_error():
+    rng, group = np.random.default_rng(0), np.arange(1000) % 200
+    y = rng.normal(size=200)[group] + rng.normal(size=1000)
+    density = logp(location(lambda y, mu: pt.zeros(200)[group].inc(y - mu), y))
+    error = sm.OLS(y, y**0).fit(cov_type="cluster", cov_kwds={"groups": group}).bse[0]
+    low, top, high = (density({"mu": y.mean() + step}) for step in (-error, 0, error))
+    assert 2 * top - low - high == pytest.approx(1, rel=0.03)

@@ -6,8 +6,7 @@ import xarray as xr
 
 import pymc_robust as pmr
 from pymc_robust.objective import Objective
-from pymc_robust.plots.coarsening import plot_coarsening
-from pymc_robust.sampling.coarsening import coarsening_curve
+from pymc_robust.objective.refit import Refit
 
 Y = np.random.default_rng(0).normal(3, 1, 200)
 
@@ -66,14 +65,29 @@ def test_the_curve_matches_its_closed_form(tmp_path):
         mean, variance = posterior(alpha)
         return scipy.stats.norm(mean).logpdf(Y).mean() - variance / 2
 
-    curve = coarsening_curve(
+    curve = pmr.coarsening_curve(
         model=location(), draws=2000, random_seed=0, cores=1, progressbar=False
     )
     exact = [fit(alpha) for alpha in curve["alpha"].values]
     assert (abs(curve["fit"] - exact) < 4 * curve["fit_mcse"]).all()
     assert curve["chosen"] == pytest.approx(1 / (2 * 0.05), rel=0.2)
     curve.to_netcdf(tmp_path / "curve.nc")
-    axes = plot_coarsening(xr.load_dataset(tmp_path / "curve.nc")).get_target("fit", {})
+    axes = pmr.plot_coarsening(xr.load_dataset(tmp_path / "curve.nc")).get_target("fit", {})
     assert axes.lines[1].get_xdata()[0] == curve["chosen"]
     with pytest.raises(ValueError, match="`alpha` must be above 0"):
-        coarsening_curve([10, 0], model=location())
+        pmr.coarsening_curve([10, 0], model=location())
+
+
+def test_the_curve_ignores_which_of_two_equal_modes_a_chain_is_in(monkeypatch):
+    def mirrored(objective, seed, weights=None, **_):
+        scale = (len(Y) * (1 if weights is None else weights[0])) ** -0.5
+        mu = np.random.default_rng(seed).normal(Y.mean(), scale, (2, 500)) * [[1], [-1]]
+        return Refit(mu[..., None], 0 * mu, mu == 0)
+
+    monkeypatch.setattr("pymc_robust.sampling.coarsening.refit", mirrored)
+    with pm.Model() as model:
+        pm.Normal("y", abs(pm.Flat("mu")), 1, observed=Y)
+    curve = pmr.coarsening_curve([5, 20], model=model, random_seed=0, cores=1, progressbar=False)
+    assert curve["chosen"] == pytest.approx(10, rel=0.2)
+    with pytest.raises(ValueError, match="could not be sampled: R-hat"):
+        pmr.coarsening_curve(model=location(), progressbar=False)

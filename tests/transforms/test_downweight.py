@@ -50,7 +50,7 @@ def test_terms_and_weights_match_the_closed_form(tolerant):
 
 def test_units_and_row_order_do_not_matter(tolerant):
     order = np.random.default_rng(0).permutation(len(X))
-    for unit in (1e-3, 1e3):
+    for unit in (1e-3, 1e6):
         other = pmr.downweight_outliers(line(X[order], Y[order], unit))
         theta = [unit, 2 * unit, np.log(0.5 * unit)]
         np.testing.assert_allclose(
@@ -69,6 +69,8 @@ def test_nuts_finds_the_clean_slope_in_millimetres():
     robust = pmr.adjust(fit, model=model).posterior
     assert robust["b"].std() / 1000 == pytest.approx(least_squares(X[~BAD], Y[~BAD])[1], rel=0.25)
     assert robust["y_weight"].mean(["chain", "draw"])[BAD].max() < 0.01
+    with pytest.raises(ValueError, match="another model"):
+        pmr.adjust(fit, model=line(X, Y, 1000))
 
 
 def test_a_cluster_that_hides_in_the_ordinary_fit_is_found():
@@ -79,6 +81,19 @@ def test_a_cluster_that_hides_in_the_ordinary_fit_is_found():
     # The sampler's jitter now moves the start by about one posterior sd.
     jittered = Objective(model).constrain(start[None] + 1)
     assert 0 < jittered["a"] - Objective(model).constrain(start[None])["a"] < 0.1
+
+
+def test_a_cluster_of_high_leverage_is_found():
+    model = pmr.downweight_outliers(line(np.where(BAD, 10 + X / 10, X), CLEAN))
+    weight = weights(model, Objective(model).start)
+    assert weight[BAD].max() < 0.01 < np.median(weight[~BAD])
+
+
+def test_a_long_tail_that_the_model_has_is_not_discounted():
+    y = np.random.default_rng(0).lognormal(0, 2, 1000)
+    with pm.Model() as model:
+        pm.LogNormal("y", pm.Normal("mu", 0, 10), 2, observed=y)
+    assert (weights(pmr.downweight_outliers(model), [0.0]) < 0.5).mean() < 0.012
 
 
 def test_rows_that_the_model_knows_to_be_noisy_are_not_outliers():
