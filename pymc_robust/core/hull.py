@@ -42,11 +42,11 @@ def search(conditions: Conditions, start: Floats) -> tuple[Floats, float]:
     return best, least
 
 
-def safe_jitter(conditions: Conditions, theta: Floats) -> Floats | None:
-    """How far a sampler should jitter each entry of its start, or None if its own ±1 is safe.
+def safe_jitter(conditions: Conditions, theta: Floats) -> Floats:
+    """How far a sampler may jitter each entry of its start: about a posterior sd, and at most 1.
 
-    A start can leave the hull. It can also land where the error in θ swamps the data's own noise,
-    about √n standard errors out: the likelihood is level there, and a chain never comes back.
+    A start farther off can leave the hull. It can also land where the error in θ swamps the data's
+    own noise: the likelihood is level there, and a chain never comes back.
     """
     limit, reach = misfit(conditions, theta) + 2, np.ones(len(theta))
     for entry, axis in enumerate(np.eye(len(theta))):
@@ -54,10 +54,7 @@ def safe_jitter(conditions: Conditions, theta: Floats) -> Floats | None:
             misfit(conditions, theta + sign * reach[entry] * axis) < limit for sign in (-1, 1)
         ):
             reach[entry] /= 2
-    starts = theta + np.random.default_rng(0).uniform(-1, 1, (40, len(theta)))
-    inside = np.mean([misfit(conditions, start) < np.inf for start in starts])
-    rows = min(map(len, conditions(theta)))
-    return None if inside > 0.35 and reach.min() * np.sqrt(rows) > 0.3 else reach
+    return reach
 
 
 def _estimate(conditions: Conditions, start: Floats) -> Floats:

@@ -28,8 +28,9 @@ def Moments(
     whatever the data's distribution, so it needs no `adjust`. Rows must be independent.
 
     The likelihood is 0 unless the rows' moments surround 0. This finds a point where they do, and
-    makes it the parameters' initial value. Where a sampler's jitter would throw chains too far,
-    it also shrinks the units in which they are sampled, which leaves the posterior as it is.
+    makes it the parameters' initial value. So that a sampler's jitter does not throw chains too
+    far, it also shrinks the units in which they are sampled, which leaves the posterior as it is.
+    That start belongs to the present data: for data that are much unlike them, build a new model.
 
     Parameters
     ----------

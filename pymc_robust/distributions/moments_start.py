@@ -36,11 +36,10 @@ def start_inside(model: pm.Model, name: str, new: Variable, params: list[Variabl
         _check_shape(name, conditions(nearby)[0], min(counts), own)
         theta, misfit = hull.search(conditions, point.start)
         _check_found(name, [conditions(at)[0] for at in (theta, nearby)], misfit)
-        for rv, value in zip(free, point.function(free)(theta), strict=True):
-            model.set_initval(rv, value)
-        if (reach := hull.safe_jitter(conditions, theta)) is not None:
-            for rv, part in zip(free, point.split(reach).values(), strict=True):
-                narrow_jitter(model, rv, part)
+        reach = point.split(hull.safe_jitter(conditions, theta))
+    for rv, value, part in zip(free, point.function(free)(theta), reach.values(), strict=True):
+        model.set_initval(rv, value)
+        narrow_jitter(model, rv, part)
 
 
 def _moments(rv: Variable) -> Variable:

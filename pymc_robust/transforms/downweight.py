@@ -156,10 +156,9 @@ def _given_parents(model: pm.Model, dist: Variable, value: Variable) -> Variable
 
 def _start_at(model: pm.Model, objective: Objective, reference: Reference) -> None:
     """Start the chains in the best mode, and near enough to it that they stay."""
-    point, spread = reference.mode, reference.spread
-    values = objective.constrain(point[None])
+    values = objective.constrain(reference.mode[None])
+    spread = np.where(reference.spread > 0, reference.spread, 1)
     for parameter in objective.parameters:
-        rv, reach = model[parameter.name], spread[parameter.where]
+        rv = model[parameter.name]
         model.set_initval(rv, values[parameter.name][0])
-        if reach.all():
-            narrow_jitter(model, rv, np.minimum(reach, 1).reshape(parameter.value_shape))
+        narrow_jitter(model, rv, spread[parameter.where].reshape(parameter.value_shape))

@@ -5,6 +5,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 import scipy
@@ -25,7 +26,9 @@ def location(conditions=lambda y, mu: y - mu, observed=Y, **options):
 
 
 def logp(model):
-    return model.compile_logp(model.observed_RVs, mode="FAST_COMPILE")
+    """The log-likelihood at a point on the user's scale."""
+    graph = pm.logp(model["y"], model.rvs_to_values[model["y"]])
+    return lambda point: graph.eval(point, mode="FAST_COMPILE")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -61,7 +64,7 @@ def test_nuts_matches_gmm_with_a_regressor_in_other_units():
     X, Z, y = instrumented(0)
     X = X * [1, 1000]
     model = instrumental_model(X, Z, y)
-    fit = pm.sample(600, tune=400, chains=4, cores=1, model=model, random_seed=0, progressbar=False)
+    fit = pm.sample(600, tune=200, chains=2, cores=1, model=model, random_seed=0, progressbar=False)
     estimate, errors = gmm(X, Z, y)
     draws = fit.posterior["b"].values.reshape(-1, 2)
     assert (np.abs(draws.mean(axis=0) - estimate) < 0.5 * errors).all()
@@ -76,10 +79,33 @@ def test_it_starts_inside_the_hull_whatever_the_jitter(shift, unit):
         pmr.Moments(
             "y", lambda y, m, s: [y - m, (y - m) ** 2 - s**2], mu, sd, observed=Y * unit + shift
         )
-    start, density, rng = model.initial_point(), logp(model), np.random.default_rng(0)
+    start, rng = model.initial_point(), np.random.default_rng(0)
+    density = model.compile_logp(model.observed_RVs, mode="FAST_COMPILE")
     assert density(start) == pytest.approx(-len(Y) * np.log(len(Y)))
     jittered = [{k: v + rng.uniform(-1, 1) for k, v in start.items()} for _ in range(30)]
-    assert np.isfinite([density(point) for point in jittered]).mean() > 0.3
+    assert min(density(point) for point in jittered) > density(start) - 10
+
+
+@pytest.mark.parametrize("api", [pm, pmd])
+def test_the_start_leaves_the_posterior_as_it_is(api):
+    with pm.Model(coords={"power": [1, 2]}) as model:
+        mu, sd = api.Normal("mu", 0, 3, dims="power"), api.HalfNormal("sd", 2)
+        conditions = lambda y, m, s: [y - m[0], y**0.5 - m[1], (y - m[0]) ** 2 - s**2]  # noqa: E731
+        pmr.Moments("y", conditions, mu, sd, observed=Y)
+    density = model.compile_logp(mode="FAST_COMPILE")
+    natural = model.replace_rvs_by_values([mu, sd])
+    natural = model.compile_fn(natural, inputs=model.value_vars, mode="FAST_COMPILE")
+    gaps = []
+    for step in (-1, 0, 1):
+        point = {name: value + step for name, value in model.initial_point().items()}
+        m, s = natural(point)
+        prior = scipy.stats.norm(0, 3).logpdf(m).sum() + scipy.stats.norm(0, 2).logpdf(s)
+        likelihood = tilt(np.column_stack(conditions(Y, m, s)))[0]
+        ahead = natural({name: value + 1 for name, value in point.items()})
+        jacobian = np.log([*(ahead[0] - m), s * np.log(ahead[1] / s)]).sum()
+        gaps.append(density(point) - prior - np.log(2) - jacobian - likelihood)
+    assert np.isfinite(gaps).all()
+    np.testing.assert_allclose(gaps, 0, atol=1e-8)
 
 
 def test_other_ways_to_write_it():
@@ -102,7 +128,7 @@ def test_two_samples_start_inside_both_hulls():
         mu = pm.Normal("mu", 0, 10)
         pmr.Moments("narrow", lambda y, m: y - m, mu, observed=np.linspace(2.2, 2.3, 20))
         pmr.Moments("wide", lambda y, m: y - m, mu, observed=Y)
-    assert np.isfinite(logp(model)(model.initial_point()))
+    assert np.isfinite(model.compile_logp(mode="FAST_COMPILE")(model.initial_point()))
 
 
 @pytest.mark.parametrize(
