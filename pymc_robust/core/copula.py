@@ -17,7 +17,7 @@ SCORES = np.linspace(-7, 7, 201)
 GROWTH, HORIZON = 1.1, 200
 
 
-def step_size(i: Floats | int) -> Floats:
+def step_size(i: Floats | float) -> Floats:
     """The weight aᵢ of the i-th value."""
     return np.asarray((2 - 1 / i) / (i + 1))
 

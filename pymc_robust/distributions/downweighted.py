@@ -3,16 +3,16 @@
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 import scipy
-from pymc.distributions.distribution import SymbolicRandomVariable, _support_point, support_point
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.distributions.shape_utils import _change_dist_size, change_dist_size
 from pymc.logprob.abstract import _logcdf, _logprob
 from pytensor.compile.builders import OpFromGraph
 from pytensor.tensor import TensorVariable
 
 from pymc_robust.distributions.pointwise import pointwise_logp
+from pymc_robust.distributions.scaled import ScaledRV
 
 # The weight's Beta prior has nine tenths of its mass next to 1, and the rest next to 0.
 KEEP, DROP = 0.1, 0.01
@@ -77,14 +77,9 @@ def _logp(op: Any, values: list[Any], dist: Any, reference: Any, imputed: Any, *
     return pt.switch(imputed, terms, result) if imputed.type.ndim else result
 
 
-@_logcdf.register(DownweightedRV)
-def _base_logcdf(op: Any, value: Any, dist: Any, *_: Any, **__: Any) -> Any:
-    return pm.logcdf(dist, value)
-
-
-@_support_point.register(DownweightedRV)
-def _base_support_point(op: Any, rv: Any, dist: Any, *_: Any) -> Any:
-    return support_point(dist)
+# As for a tempered variable, these are the base distribution's.
+_logcdf.register(DownweightedRV, _logcdf.dispatch(ScaledRV))
+_support_point.register(DownweightedRV, _support_point.dispatch(ScaledRV))
 
 
 @_change_dist_size.register(DownweightedRV)

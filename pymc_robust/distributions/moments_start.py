@@ -29,7 +29,7 @@ def start_inside(model: pm.Model, name: str, new: Variable, params: list[Variabl
     conditions = point.function(graphs)
     nearby = point.start + np.random.default_rng(0).uniform(0, 0.1, len(point.start))
     # Group effects that are built from more entries than they have count by their own size.
-    counts = [sum(v.size for v in point.function(own)(nearby))]
+    counts = [sum(point.initial[model.rvs_to_values[rv].name].size for rv in own)]
     if (given := [p for p in params if rvs_in_graph(p)]) and _free(model, given) == own:
         counts.append(sum(v.size for v in point.function(given)(nearby)))
     with np.errstate(all="ignore"):

@@ -99,7 +99,7 @@ class Bulk:
             values, weights = rule(self.terms(theta))
             gradient = objective.gradient(theta, weights * self.counts * self._unscale)[1]
             prior, pull = objective.prior_gradient(theta)
-            return prior.sum() + self.counts @ values, (gradient + pull) @ basis
+            return float(prior.sum() + self.counts @ values), (gradient + pull) @ basis
 
         size = basis.shape[1]
         with np.errstate(all="ignore"):

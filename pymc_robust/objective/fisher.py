@@ -79,7 +79,8 @@ def _expected(
     objective: Objective, theta: Floats, basis: Floats, rng: np.random.Generator, error: float
 ) -> Floats:
     """The mean curvature of simulated data, to about this error."""
-    total, squares, size = 0.0, 0.0, len(theta)
+    size = len(theta)
+    total, squares = np.zeros((size, size)), np.zeros(size)
     for count in range(1, MOST_SIMULATIONS + 1):
         other = objective.with_observed(objective.simulate(theta, rng))
         curvature = local_curvature(
@@ -110,7 +111,7 @@ def _check_regular(
     )
     if (off := ~(np.abs(scores.mean(axis=0)) < 0.6 * scores.std(axis=0))).any():
         raise ValueError(
-            f"The model is not regular in {_along(objective, basis, 1.0 * off)}: the data that it "
+            f"The model is not regular in {_along(objective, basis, off.astype(float))}: the data that it "
             "simulates do not follow its log density, or their range moves with the parameters. "
             "Use `pm.sample`."
         )

@@ -105,11 +105,11 @@ def _trimmed(bulk: Bulk, ordinary: Floats, shape: _Shape) -> Floats:
 
     def best_rows(theta: Floats) -> Floats:
         excess = np.nan_to_num(bulk.terms(theta) - shape.levels(bulk, theta), nan=-np.inf)
-        return 1.0 * (excess >= _quantile(excess, bulk.counts, 1 - KEPT))
+        return (excess >= _quantile(excess, bulk.counts, 1 - KEPT)).astype(float)
 
     def height(theta: Floats) -> float:
         total = bulk.counts @ keeping(best_rows(theta))(bulk.terms(theta))[0]
-        return np.nan_to_num(total, nan=-np.inf)
+        return float(np.nan_to_num(total, nan=-np.inf))
 
     rng, size, starts = np.random.default_rng(0), bulk.moves.sum(), [ordinary]
     for _ in range(SUBSETS if size <= MOST_FOR_SUBSETS else 0):

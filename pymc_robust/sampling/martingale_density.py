@@ -114,8 +114,9 @@ def _values(data: Any) -> Floats:
     distinct, counts = np.unique(values, return_counts=True)
     if counts.max() > max(MOST_TIED * len(values), 4):
         raise ValueError(
-            f"{counts.max()} of the {len(values)} values are tied at {distinct[counts.argmax()]:g}, "
-            "so `data` has no density. For discrete data, use `sample_bootstrap`."
+            f"{counts.max()} of the {len(values)} values are tied at "
+            f"{distinct[counts.argmax()]:g}, so `data` has no density. For discrete data, use "
+            "`sample_bootstrap`."
         )
     return values
 

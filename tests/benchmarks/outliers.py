@@ -41,8 +41,8 @@ def with_outliers(samples, unit):
     gap, plain, lowest, covers = np.transpose(rows)
     print(
         f"unit {unit:4}: within 2 sd {(gap < 2).mean():.2f} (plain {(plain < 2).mean():.2f}), "
-        f"worst {gap.max():.2f} sd; outliers lowest {lowest.mean():.2f}; covers {covers.mean():.2f};"
-        f" {seconds / samples:.1f} s a reference",
+        f"worst {gap.max():.2f} sd; outliers lowest {lowest.mean():.2f}; "
+        f"covers {covers.mean():.2f}; {seconds / samples:.1f} s a reference",
         flush=True,
     )
 

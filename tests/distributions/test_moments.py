@@ -123,6 +123,14 @@ def test_other_ways_to_write_it():
     assert logp(closed)({"mu": 3.1}) == pytest.approx(expected)
 
 
+def test_shares_that_sum_to_one_need_one_moment_fewer():
+    with pm.Model() as model:
+        shares, y = pm.Dirichlet("p", np.ones(3)), np.eye(3)[np.arange(80) % 4 % 3]
+        pmr.Moments("y", lambda y, p: (y - p)[:, :2], shares, observed=y)
+    np.testing.assert_allclose(model.rvs_to_initial_values[shares], [0.5, 0.25, 0.25], atol=1e-5)
+    assert np.isfinite(model.compile_logp(mode="FAST_COMPILE")(model.initial_point()))
+
+
 def test_two_samples_start_inside_both_hulls():
     with pm.Model() as model:
         mu = pm.Normal("mu", 0, 10)

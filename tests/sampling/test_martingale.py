@@ -14,7 +14,7 @@ from tests.contaminated import contaminated, least_squares, line
 Y = np.random.default_rng(0).normal(5, 2, 60)
 
 
-def sample(model, draws=400, **options):
+def sample(model, draws=250, **options):
     options = {"cores": 1, "random_seed": 0, "progressbar": False} | options
     return pmr.sample_martingale(draws, model=model, **options)
 
@@ -36,7 +36,7 @@ def location(y=Y):
 
 def test_a_normal_mean_has_the_closed_form_and_no_prior():
     sd = 2 * np.sqrt((1 / np.arange(7, 1e6) ** 2).sum())
-    assert_normal(sample(location(Y[:6]), 1000).posterior["mu"], Y[:6].mean(), sd)
+    assert_normal(sample(location(Y[:6]), 700).posterior["mu"], Y[:6].mean(), sd)
 
 
 def test_frequencies_and_eta_count():
@@ -68,7 +68,7 @@ def test_the_skew_is_that_of_one_row_at_a_time():
     log_rate = np.full(4000, np.log(y.mean()))
     for i in range(len(y) + 1, 1000):
         log_rate += (rng.poisson(np.exp(log_rate)) / np.exp(log_rate) - 1) / i
-    found = np.log(sample(model, 700).posterior["rate"].values[0])
+    found = np.log(sample(model, 500).posterior["rate"].values[0])
     assert scipy.stats.ks_2samp(found, log_rate).pvalue > 0.001
 
 

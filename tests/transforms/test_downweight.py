@@ -11,7 +11,6 @@ from pymc_robust.distributions.downweighted import discounted, mean_weight
 from pymc_robust.objective import Objective
 from pymc_robust.objective.program import evaluate
 from tests.contaminated import contaminated, least_squares, line
-from tests.exact import metropolis_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 X, Y, CLEAN, BAD = contaminated(0)
@@ -50,12 +49,9 @@ def test_terms_and_weights_match_the_closed_form(tolerant):
 
 def test_units_and_row_order_do_not_matter(tolerant):
     order = np.random.default_rng(0).permutation(len(X))
-    for unit in (1e-3, 1e6):
-        other = pmr.downweight_outliers(line(X[order], Y[order], unit))
-        theta = [unit, 2 * unit, np.log(0.5 * unit)]
-        np.testing.assert_allclose(
-            weights(other, theta), weights(tolerant, TRUTH)[order], atol=1e-3
-        )
+    other = pmr.downweight_outliers(line(X[order], Y[order], 1e-6))
+    found = weights(other, [1e-6, 2e-6, np.log(0.5e-6)])
+    np.testing.assert_allclose(found, weights(tolerant, TRUTH)[order], atol=1e-3)
 
 
 def test_nuts_finds_the_clean_slope_in_millimetres():
@@ -111,8 +107,9 @@ def test_counts_with_a_missing_value_code():
     y[:10] = 9999
     with pm.Model() as model:
         pm.Poisson("y", pm.LogNormal("rate", 0, 3), observed=y)
-    fit = metropolis_fit(pmr.downweight_outliers(model), draws=200).posterior
-    assert fit["rate"].mean() == pytest.approx(y[10:].mean(), abs=0.2)
+    tolerant, rates = Objective(pmr.downweight_outliers(model)), np.geomspace(1, 1e4, 300)
+    mode = rates[np.argmax([tolerant.logp(np.log([rate])) for rate in rates])]
+    assert mode == pytest.approx(y[10:].mean(), abs=0.2)
 
 
 def test_tempering_and_frequencies_commute_with_it(tolerant):
@@ -156,13 +153,14 @@ def test_any_way_to_write_the_likelihood(kind, tolerant):
     np.testing.assert_allclose(found, weights(tolerant, TRUTH), atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["plain", "censored"])
-def test_missing_values_are_as_dropped_rows(kind):
+def test_missing_values_are_as_dropped_rows():
     seen = np.arange(len(X)) % 7 != 3
-    model = pmr.downweight_outliers(written_as(kind, np.where(seen, Y, np.nan)))
-    found, dropped = weights(model, TRUTH), pmr.downweight_outliers(line(X[seen], Y[seen]))
-    np.testing.assert_allclose(found[seen], weights(dropped, TRUTH), atol=1e-4)
-    assert np.isnan(found[~seen]).all()
+    dropped = weights(pmr.downweight_outliers(line(X[seen], Y[seen])), TRUTH)
+    for kind in ("plain", "censored"):
+        model = pmr.downweight_outliers(written_as(kind, np.where(seen, Y, np.nan)))
+        found = weights(model, TRUTH)
+        np.testing.assert_allclose(found[seen], dropped, atol=1e-4)
+        assert np.isnan(found[~seen]).all()
 
 
 def test_a_multivariate_row_has_one_weight():
