@@ -17,19 +17,44 @@ STANDARD: Generators = {
 }
 NULL_HISTOGRAMS = 1000
 NULL_SAMPLES = 2000
+ARRAYS = (
+    "must map an array of positive density ratios to numbers of the same shape, as "
+    "`lambda r: (r - 1) ** 2` does."
+)
+
+
+def check_generator(name: str, generator: Callable[[Floats], Floats]) -> None:
+    """Refuse a function that does not make an f-divergence."""
+    ratios = 2.0 ** np.arange(-3, 4)
+    try:
+        values = _evaluate(name, generator, ratios)
+    except TypeError as error:
+        raise TypeError(f"The divergence `{name}` {ARRAYS}") from error
+    if abs(values[ratios == 1].item()) > 1e-9:
+        raise ValueError(
+            f"The divergence `{name}` is not 0 at a density ratio of 1, where the model is right. "
+            "Subtract its value there."
+        )
+    if (np.diff(np.diff(values) / np.diff(ratios)) < -1e-9).any():
+        raise ValueError(
+            f"The divergence `{name}` is not convex, so a wrong model could score below a right "
+            "one. Check its sign: the reverse KL is `lambda r: -np.log(r)`."
+        )
+
+
+def _evaluate(name: str, generator: Callable[[Floats], Floats], ratios: Floats) -> Floats:
+    values = np.asarray(generator(ratios.copy()), dtype=float)
+    if values.shape != ratios.shape or np.isnan(values).any():
+        raise ValueError(f"The divergence `{name}` {ARRAYS}")
+    return values
 
 
 def divergences(corrections: Floats, shares: Floats, generators: Generators) -> dict[str, Floats]:
     """∫ g(correction) for each g, averaged over strata. The last axes are (stratum, bin)."""
-    found = {}
-    for name, generator in generators.items():
-        values = np.asarray(generator(corrections.copy()), dtype=float)
-        if values.shape != corrections.shape or np.isnan(values).any():
-            raise ValueError(
-                f"The divergence `{name}` must map an array of density ratios, which may be 0, to "
-                "numbers of the same shape, as `lambda r: (r - 1) ** 2` does."
-            )
-        found[name] = (values @ widths() * shares).sum(axis=-1)
+    found = {
+        name: (_evaluate(name, generator, corrections) @ widths() * shares).sum(axis=-1)
+        for name, generator in generators.items()
+    }
     found["hellinger"] = np.sqrt(found["hellinger"])
     return found
 

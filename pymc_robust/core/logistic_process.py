@@ -84,7 +84,8 @@ def _draw(counts: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         if not len(rows := rows[evidence > total[rows] - 4]):
             break
     coefficients = _sample(counts, mode, root, amplitude, rng)
-    densities = np.exp(_log_density(coefficients))
+    # A density that underflowed to 0 would make NaN of a generator such as r log r.
+    densities = np.exp(_log_density(coefficients).clip(-300))
     return _level_tails(densities, counts), total - np.log(len(AMPLITUDES))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pymc_robust.core.arrays import Floats, Ints
 from pymc_robust.core.logistic_process import BINS, edges, widths
 
-HALVINGS = 30
+HALVINGS = 36
 MOST_DOUBLINGS = 50
 
 
@@ -21,6 +21,9 @@ def histograms(
 ) -> Floats:
     """Each stratum's weighted counts. Every copy of a row draws its own value in the row's jump."""
     low, high = jumps
+    if not (high > low).any():
+        cells = stratum * BINS + np.searchsorted(edges()[1:-1], high)
+        return np.bincount(cells, weight * frequency, strata * BINS).reshape(strata, BINS)
     many = (frequency > BINS) & (high > low)
     rows = np.repeat(np.arange(len(low)), np.where(many, 0, np.where(high > low, frequency, 1)))
     values = low[rows] + rng.random(len(rows)) * (high - low)[rows]
@@ -51,7 +54,7 @@ def invert(
 ) -> Floats:
     """For each row, the least value at which `cdf` reaches its target, sought from its datum.
 
-    Few distributions have a quantile function, and all that come here have this.
+    Many distributions have no quantile function, and all that come here have this.
     """
 
     def reaches(values: Floats) -> np.ndarray:
@@ -68,10 +71,19 @@ def invert(
             break
         near, far = np.where(short, far, near), np.where(short, 2 * far - data, far)
     low, high = np.minimum(near, far), np.maximum(near, far)
-    for _ in range(int(np.log2((high - low).max())) if whole else HALVINGS):
-        middle = np.ceil((low + high) / 2) if whole else (low + high) / 2
+    for _ in range(int(np.ceil(np.log2((high - low).max()))) if whole else HALVINGS):
+        middle = np.ceil((low + high) / 2) if whole else _between(low, high)
         reached = reaches(middle)
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    if whole:
+        return high
     # Halving only approaches a point mass, such as a hurdle's 0, but the data hold it exactly.
     atom = known[np.searchsorted(known, low, side="right").clip(max=len(known) - 1)]
-    return np.where((low < atom) & (atom <= high), atom, high)
+    inside = np.where(cdf(high) < 1, high, low)
+    return np.where((low < atom) & (atom <= high), atom, inside)
+
+
+def _between(low: Floats, high: Floats) -> Floats:
+    """The middle one of the doubles between two, so that values near 0 get their digits too."""
+    magnitudes = (np.abs(low).view(np.int64) >> 1) + (np.abs(high).view(np.int64) >> 1)
+    return np.where((low < 0) & (high > 0), 0, np.copysign(magnitudes.view(float), low + high))

@@ -1,4 +1,4 @@
-"""One observed variable's distribution function and mean, given θ, with no compiler."""
+"""One observed variable's distribution function, quantiles and mean, given θ, with no compiler."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -87,11 +87,15 @@ class Cumulative:
         state = self._objective._at(self._logcdf, theta)
 
         def cdf(values: Floats | float) -> Floats:
-            whole = np.full(self._shape, self.data[0])
-            whole.reshape(-1)[self._places] = values
-            return np.exp(self._by_term(self._logcdf.finish(state, [whole])[0]).clip(max=0))
+            [logcdf] = self._logcdf.finish(state, [self._whole(values, self.data[0])])
+            return np.exp(self._by_term(logcdf).clip(max=0))
 
         return cdf
+
+    def quantile(self, theta: Floats, chances: Floats) -> Floats:
+        """Each term's quantile at θ, or NaN where PyMC has no formula for it."""
+        state = self._objective._at(self._icdf, theta)
+        return self._by_term(self._icdf.finish(state, [self._whole(chances, 0.5)])[0])
 
     def mean(self, theta: Floats) -> Floats:
         """The fitted means at θ, or NaN where PyMC knows of none."""
@@ -116,6 +120,21 @@ class Cumulative:
             return self._program(mean(self._dist))
         except (NotImplementedError, UndefinedMomentException):
             return self._program(pt.constant(np.nan))
+
+    @cached_property
+    def _icdf(self) -> Program:
+        try:
+            program = self._program(pm.icdf(self._dist, self._value, warn_rvs=False))
+        except NotImplementedError:
+            program = None
+        if program is None or program.needs_compiler:
+            return self._program(pt.constant(np.nan))
+        return program
+
+    def _whole(self, values: Floats | float, missing: float) -> Floats:
+        whole = np.full(self._shape, missing)
+        whole.reshape(-1)[self._places] = values
+        return whole
 
     def _program(self, output: Variable) -> Program:
         return Program([*self._objective.graph._stages, [self._value]], [output])

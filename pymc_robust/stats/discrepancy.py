@@ -9,8 +9,8 @@ import scipy
 import xarray as xr
 
 from pymc_robust.core.arrays import Floats, Seed, quoted
-from pymc_robust.core.divergences import STANDARD, Generators, divergences, p_value, simulate_null
-from pymc_robust.core.logistic_process import BINS, SCORES, widths
+from pymc_robust.core.divergences import STANDARD, Generators, check_generator, divergences, p_value, simulate_null
+from pymc_robust.core.logistic_process import SCORES, widths
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Independent
 from pymc_robust.objective import read_fit
@@ -26,7 +26,7 @@ LEVEL = 0.05
 TAKEN = {
     *STANDARD,
     *SAMPLE_DIMS,
-    *("correction", "stratum_total_variation", "floor", "p_value", "flagged"),
+    *("correction", "stratum_total_variation", "stratum_floor", "floor", "p_value", "flagged"),
     *("model_density", "corrected_density", "value"),
     *("divergence", "stratum", "share", "effective_size", "pit", "width"),
 }
@@ -50,6 +50,9 @@ def discrepancy(
     The truth is written as the model's density times a correction, a function of the probability
     integral transform (PIT). The parameters come from their posterior, and the correction from its
     own posterior given them: De Blasi and Walker's cut update.
+
+    Censored data are judged as they were recorded: the model must give each bound the right
+    probability, and what lies beyond a bound adds nothing to the distance.
 
     Parameters
     ----------
@@ -82,8 +85,9 @@ def discrepancy(
     Dataset
         Draws of `total_variation`, `hellinger` (the distance, not its square) and `kl`; the `floor`
         that a right model would show for each; a `p_value`, and `flagged` if it is .05 or less;
-        draws of the `correction` over (`stratum`, `pit`), and of `stratum_total_variation`. For
-        identically distributed data, also `model_density` and `corrected_density` over `value`.
+        draws of the `correction` over (`stratum`, `pit`), and of `stratum_total_variation`, which
+        has a `stratum_floor`. For identically distributed data, also `model_density` and
+        `corrected_density` over `value`.
     DataTree
         Instead, with `predictive=True`: that Dataset as the group `discrepancy`, beside
         `posterior_predictive` and `observed_data` for ArviZ's predictive plots.
@@ -93,7 +97,8 @@ def discrepancy(
     >>> result = pmr.discrepancy(idata, model=model)
     >>> bool(result["flagged"])
     True
-    >>> bool(result["total_variation"].mean() > 3 * result["floor"].sel(divergence="total_variation"))
+    >>> floor = result["floor"].sel(divergence="total_variation")
+    >>> bool(result["total_variation"].mean() > 3 * floor)
     True
     """
     if var_names is not None:
@@ -155,14 +160,9 @@ def _generators(given: Any) -> Generators:
         )
     if taken := [name for name in own if name in TAKEN]:
         raise ValueError(f"The result already has {quoted(taken)}. Give the divergence a new name.")
-    generators = {**STANDARD, **own}
-    at_one = divergences(np.ones((1, BINS)), np.ones(1), generators)
-    if shifted := [name for name, value in at_one.items() if abs(value) > 1e-9]:
-        raise ValueError(
-            f"The divergence {quoted(shifted)} is not 0 at a density ratio of 1, where the model "
-            "is right. Subtract its value there."
-        )
-    return generators
+    for name, generator in own.items():
+        check_generator(name, generator)
+    return {**STANDARD, **own}
 
 
 def _summary(
@@ -177,7 +177,7 @@ def _summary(
     floors = [values.mean() for values in divergences(null, shares, generators).values()]
     corrections, p = by_chain(found.corrections), p_value(found.evidence, null_evidence)
     drawn = divergences(corrections, by_chain(found.shares), generators)
-    each = STANDARD["total_variation"](corrections) @ widths()
+    each, each_null = (STANDARD["total_variation"](own) @ widths() for own in (corrections, null))
     return xr.Dataset(
         {
             **{name: (SAMPLE_DIMS, values) for name, values in drawn.items()},
@@ -186,6 +186,7 @@ def _summary(
             "flagged": p <= LEVEL,
             "correction": ((*SAMPLE_DIMS, "stratum", "pit"), corrections),
             "stratum_total_variation": ((*SAMPLE_DIMS, "stratum"), each),
+            "stratum_floor": ("stratum", each_null.mean(axis=0)),
         },
         coords={
             "divergence": list(generators),

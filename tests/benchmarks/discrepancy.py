@@ -24,12 +24,13 @@ from tests.known_discrepancies import (
 def measure(case, n, seed):
     rng = np.random.default_rng([n, seed])
     model, idata = case.fit(n, rng)
-    result = pmr.discrepancy(idata, model=model, random_seed=rng)
+    result = pmr.discrepancy(idata, model=model, draws=200, random_seed=rng)
     draws = result["total_variation"].values
     low, high = np.quantile(draws, [0.05, 0.95])
     squared = float((result["hellinger"] ** 2).mean())
     return {
         "tv": draws.mean(),
+        "posterior sd": draws.std(),
         "tv error": abs(draws.mean() - case.total_variation),
         "within .03": abs(draws.mean() - case.total_variation) < 0.03,
         "covered": low <= case.total_variation <= high,
@@ -41,8 +42,8 @@ def measure(case, n, seed):
 
 def accuracy(samples=100):
     for name, case in CASES.items():
-        means = pd.DataFrame([measure(case, 2000, seed) for seed in range(samples)]).mean()
-        print(name, means.round(4).to_dict(), flush=True)
+        found = pd.DataFrame([measure(case, 2000, seed) for seed in range(samples)])
+        print(name, found.mean().round(4).to_dict(), f"sd {found['tv'].std():.4f}", flush=True)
 
 
 def growth(samples=5):

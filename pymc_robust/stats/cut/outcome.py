@@ -123,7 +123,13 @@ class Outcome:
             own[inside] = np.interp(own[inside], corrected_cdf(correction), edges())
         # A distribution function may stop just short of 1, by rounding.
         targets[self.used] = own.clip(1e-300, 1 - 1e-14)
-        return invert(self.law.cdf(theta), targets, self.law.data, whole=self.discrete)
+        cdf = self.law.cdf(theta)
+        if not self.has_jumps:
+            # A formula is ten times as quick as the search, where there is one.
+            values = self.law.quantile(theta, targets)
+            if np.isfinite(values).all() and np.allclose(cdf(values), targets, 0, 1e-8):
+                return values
+        return invert(cdf, targets, self.law.data, whole=self.discrete)
 
     def labelled(self, values: Floats) -> xr.Dataset:
         """Values along a last axis of terms, named and laid out as PyMC has the variable."""
