@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import scipy
 
+import pymc_robust as pmr
 from tests.exact import as_fit
 
 DRAWS = 400
@@ -84,3 +85,13 @@ def fan_total_variation():
     density = scipy.stats.norm.pdf
     gap = np.abs(density(z, 0, x) - density(z, 0, np.sqrt(np.mean(x**2))))
     return np.trapezoid(gap, z).mean() / 2
+
+
+def quick(model, idata, **options):
+    """A discrepancy from few draws."""
+    return pmr.discrepancy(idata, model=model, draws=100, **options)
+
+
+def distance(result):
+    """The posterior mean of total variation."""
+    return float(result["total_variation"].mean())

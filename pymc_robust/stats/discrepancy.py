@@ -9,7 +9,14 @@ import scipy
 import xarray as xr
 
 from pymc_robust.core.arrays import Floats, Seed, quoted
-from pymc_robust.core.divergences import STANDARD, Generators, check_generator, divergences, p_value, simulate_null
+from pymc_robust.core.divergences import (
+    STANDARD,
+    Generators,
+    check_generator,
+    divergences,
+    p_value,
+    simulate_null,
+)
 from pymc_robust.core.logistic_process import SCORES, widths
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Independent
