@@ -71,7 +71,7 @@ def discrepancy(
         fitted mean. A number says into how many parts, so 1 pools them.
     divergence : callable or dict of callables, optional
         More f-divergences. Each is a convex function g of the ratio of the true density to the
-        model's, with g(1) = 0, and gives the model's expectation of g. One with no name is `custom`.
+        model's, with g(1) = 0, and gives the model's expectation of g. A lone one is `custom`.
     predictive : bool
         Whether to draw new data too, from the model's density times the correction.
     draws : int

@@ -18,6 +18,7 @@ from tests.known_discrepancies import (
     conjugate_fit,
     fan,
     fan_total_variation,
+    quick,
 )
 
 
@@ -46,13 +47,15 @@ def accuracy(samples=100):
         print(name, found.mean().round(4).to_dict(), f"sd {found['tv'].std():.4f}", flush=True)
 
 
-def growth(samples=5):
+def growth(samples=3):
     for n in (200, 2000, 20_000):
         errors = [measure(c, n, s)["tv error"] for c in CASES.values() for s in range(samples)]
         print(f"n = {n}: mean error in total variation {np.mean(errors):.4f}", flush=True)
     model, idata = linear_fit(*fan(2000, np.random.default_rng(0)))
     found = [pmr.discrepancy(idata, model=model, strata=s)["total_variation"] for s in (None, 1)]
     print(f"fan: {fan_total_variation():.3f}; {found[0].mean():.3f}, pooled {found[1].mean():.3f}")
+    fits = (linear_fit(*fan(100, rng), draws=400) for rng in np.random.default_rng(0).spawn(20))
+    print(f"fans of 100 rows flagged: {sum(quick(*fit)['flagged'].item() for fit in fits)} of 20")
 
 
 def _regression(rng):
@@ -104,7 +107,7 @@ RIGHT = {
 }
 
 
-def alarms(samples=60):
+def alarms(samples=40):
     for name, build in RIGHT.items():
         found = []
         for rng in np.random.default_rng(0).spawn(samples):
@@ -131,11 +134,15 @@ def speed():
         "negative binomial regression": _counts,
     }
     for name, build in builders.items():
-        for n in (1000, 10_000, 100_000):
+        for n in (10_000, 100_000):
             model, idata = build(n, np.random.default_rng(0))
             start = time.process_time()
             pmr.discrepancy(idata, model=model)
             print(f"{name}, n = {n}: {time.process_time() - start:.1f} s", flush=True)
+    model, idata = linear_fit(*fan(10_000, np.random.default_rng(0)), draws=4000)
+    start = time.process_time()
+    pmr.discrepancy(idata, model=model, predictive=True)
+    print(f"normal regression, n = 10000, predictive: {time.process_time() - start:.1f} s")
 
 
 if __name__ == "__main__":
