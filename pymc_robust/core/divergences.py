@@ -25,7 +25,7 @@ ARRAYS = (
 
 def check_generator(name: str, generator: Callable[[Floats], Floats]) -> None:
     """Refuse a function that does not make an f-divergence."""
-    ratios = 2.0 ** np.arange(-3, 4)
+    ratios = np.array([0.125, 0.25, 0.5, 1, 2, 4, 8])
     try:
         values = _evaluate(name, generator, ratios)
     except TypeError as error:

@@ -59,7 +59,7 @@ class Cumulative:
         while _wraps(op := dist.owner.op) or (isinstance(op, CensoredRV) and not censored):
             wrappers.append(op)
             dist = dist.owner.inputs[0]
-        if block.event_shape or getattr(dist.owner.op, "ndim_supp", 0):
+        if block.event_shape or int(getattr(dist.owner.op, "ndim_supp", 0)):
             raise ValueError(
                 f"`{self.name}` is multivariate, so it has no `logcdf`. Write it as univariate "
                 "variables, each given those before it, and pick one with `likelihood=`."
