@@ -1,7 +1,7 @@
 """What the plots share: ArviZ's Matplotlib figures, with users' labels kept as plain text."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -10,11 +10,17 @@ if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 
-def plain_text() -> AbstractContextManager[Any]:
+@contextmanager
+def plain_text() -> Iterator[None]:
     """Keep Matplotlib from reading a label such as "$5 to $10" as mathematics."""
     import matplotlib
 
-    return matplotlib.rc_context({"text.parse_math": False})
+    # `rc_context` would also undo the interactive mode that a notebook's first figure turns on.
+    before, matplotlib.rcParams["text.parse_math"] = matplotlib.rcParams["text.parse_math"], False
+    try:
+        yield
+    finally:
+        matplotlib.rcParams["text.parse_math"] = before
 
 
 def panels(

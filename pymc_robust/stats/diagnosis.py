@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from html import escape
-from os import PathLike
-from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pymc_robust.core.arrays import Floats, listing
-from pymc_robust.core.provenance import made_by
+from pymc_robust.stats.view import View
 
 COLUMNS = ["sd", "robust_sd", "ratio", "coverage", "flagged"]
 MOST_ROWS = 20
@@ -18,7 +16,7 @@ LARGE = 1.25
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Diagnosis:
+class Diagnosis(View):
     """Whether a posterior's intervals can be trusted. It is a view of `dataset`.
 
     Attributes
@@ -33,6 +31,7 @@ class Diagnosis:
     ['sd', 'robust_sd', 'ratio', 'coverage', 'flagged']
     """
 
+    method = "diagnose"
     dataset: xr.Dataset
 
     @property
@@ -63,23 +62,6 @@ class Diagnosis:
     def notes(self) -> list[str]:
         """Where the theory is strained, and what to do about it."""
         return [str(note) for note in self.dataset["notes"].values]
-
-    @property
-    def attrs(self) -> dict[str, object]:
-        """The format version, the method and the design."""
-        return {str(key): value for key, value in self.dataset.attrs.items()}
-
-    def to_netcdf(self, path: str | PathLike[str]) -> None:
-        """Save the diagnosis."""
-        self.dataset.to_netcdf(path)
-
-    @classmethod
-    def from_netcdf(cls, path: str | PathLike[str]) -> Self:
-        """Open a saved diagnosis."""
-        dataset = xr.load_dataset(path)
-        if made_by(dataset.attrs) != "diagnose":
-            raise ValueError(f"{path} does not hold a diagnosis.")
-        return cls(dataset)
 
     def __repr__(self) -> str:
         table = [self._table().to_string(), *self._advice()] if self.miscalibrated else []
