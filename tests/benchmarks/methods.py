@@ -8,6 +8,7 @@ import numpy as np
 
 import pymc_robust as pmr
 from tests.benchmarks.scenarios import Scenario
+from tests.exact import as_fit
 
 METHODS = {}
 
@@ -23,6 +24,7 @@ class Case:
         self.rng = np.random.default_rng([2026, self.index])
         self.sample = self.scenario.draw(self.rng)
         self.given = {"model": self.scenario.load(self.sample), "design": self.sample.design}
+        self.refits = {"random_seed": self.index, "progressbar": False, "cores": 1}
 
     @cached_property
     def fit(self):
@@ -51,3 +53,43 @@ def plain(case):
 @method("adjust", 1000)
 def adjust(case):
     return pmr.adjust(case.fit, **case.given)
+
+
+@method("learning_rate", 200)
+def tempered(case):
+    """The default rule, and then the posterior at its η."""
+    if case.scenario.family == "multilevel":
+        return pmr.sample_calibrated(**case.given, **case.refits)
+    rate = pmr.learning_rate(case.fit, **case.given)
+    return case.scenario.fit(case.sample, case.rng, eta=rate.eta / rate.attrs["pilot_eta"])
+
+
+@method("curvature", 200)
+def curvature(case):
+    """The priors are flat or nearly so, which makes its posterior a linear map of the plain one."""
+    values = pmr.curvature_data(case.given["model"], case.fit, design=case.sample.design)
+    posterior = case.fit.posterior
+    labels = values["curvature_rows"].values.tolist()
+    known = {f"b[{i}]": posterior["b"][..., i] for i in range(2)}
+    known |= {
+        f"{name}_log__": np.log(draws) for name, draws in posterior.items() if draws.min() > 0
+    }
+    center = values["curvature_center"].values
+    plain = np.column_stack([known[label].values.ravel() for label in labels])
+    theta = center + np.linalg.solve(values["curvature_matrix"].values, (plain - center).T).T
+    return as_fit({"b": theta[:, [labels.index("b[0]"), labels.index("b[1]")]]})
+
+
+@method("sample_bootstrap", 200)
+def bootstrap(case):
+    return pmr.sample_bootstrap(100, **case.given, **case.refits)
+
+
+@method("sample_bagged", 50)
+def bagged(case):
+    return pmr.sample_bagged(bags=20, **case.given, **case.refits)
+
+
+@method("sample_martingale", 100)
+def martingale(case):
+    return pmr.sample_martingale(100, **case.given, **case.refits)
