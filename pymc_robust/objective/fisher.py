@@ -110,10 +110,10 @@ def _check_regular(
         ]
     )
     if (off := ~(np.abs(scores.mean(axis=0)) < 0.6 * scores.std(axis=0))).any():
+        labels = _along(objective, basis, off.astype(float))
         raise ValueError(
-            f"The model is not regular in {_along(objective, basis, off.astype(float))}: the data that it "
-            "simulates do not follow its log density, or their range moves with the parameters. "
-            "Use `pm.sample`."
+            f"The model is not regular in {labels}: the data that it simulates do not follow its "
+            "log density, or their range moves with the parameters. Use `pm.sample`."
         )
 
 
