@@ -11,6 +11,7 @@ from pymc_robust.distributions.downweighted import discounted, mean_weight
 from pymc_robust.objective import Objective
 from pymc_robust.objective.program import evaluate
 from tests.contaminated import contaminated, least_squares, line
+from tests.exact import metropolis_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 X, Y, CLEAN, BAD = contaminated(0)
@@ -54,9 +55,9 @@ def test_units_and_row_order_do_not_matter(tolerant):
     np.testing.assert_allclose(found, weights(tolerant, TRUTH)[order], atol=1e-3)
 
 
-def test_nuts_finds_the_clean_slope_in_millimetres():
+def test_it_finds_the_clean_slope_in_millimetres_and_can_be_adjusted():
     model = pmr.downweight_outliers(line(X, Y, 1000))
-    fit = pm.sample(400, chains=2, cores=1, model=model, random_seed=0, progressbar=False)
+    fit = metropolis_fit(model, draws=600)
     slope, error = least_squares(X, CLEAN)
     assert abs(fit.posterior["b"].mean() / 1000 - slope) < 2 * error
     weight = fit.posterior["y_weight"].mean(["chain", "draw"]).values
