@@ -1,5 +1,6 @@
 """How far a model's density is from the truth, and where."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
@@ -30,6 +31,7 @@ from pymc_robust.stats.cut.update import Update, update
 from pymc_robust.stats.estimate.problem import resolve_units
 
 LEVEL = 0.05
+MOST_FAR = 0.01
 TAKEN = {
     *STANDARD,
     *SAMPLE_DIMS,
@@ -75,7 +77,7 @@ def discrepancy(
     predictive : bool
         Whether to draw new data too, from the model's density times the correction.
     draws : int
-        How many of the posterior's draws to use, in all.
+        How many of the posterior's draws to use, in all: 100 or more.
     design : Design, optional
         Which observations are independent. By default all are, given the parameters.
     var_names : None
@@ -126,6 +128,14 @@ def discrepancy(
     theta = spread_draws(fit, units, (length * np.arange(chains)[:, None] + kept).ravel())
     groups = read_strata(outcome, strata, theta)
     found = update(outcome, groups, units, theta, rng)
+    far = np.average(np.any(outcome.far(fit.theta.mean(axis=0)), axis=0), weights=outcome.mass)
+    if far > MOST_FAR:
+        warnings.warn(
+            f"{far:.0%} of `{outcome.name}` lies over 7 normal scores out in the model's tails. "
+            "Total variation and Hellinger distance hold, but `kl` is only a lower bound, and "
+            "`corrected_density` cannot show the shape out there.",
+            stacklevel=2,
+        )
 
     def by_chain(values: Floats) -> Floats:
         return values.reshape(chains, -1, *values.shape[1:])
@@ -140,6 +150,7 @@ def discrepancy(
         variable=outcome.name,
         discrete=int(outcome.discrete),
         strata=groups.by,
+        far_share=float(far),
     )
     result = result.assign_coords(coords).assign_attrs(attrs)
     if not predictive:

@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import stats
 
 from tests.exact import as_fit, linear_fit
-from tests.known_discrepancies import CASES, fan, quick
+from tests.known_discrepancies import CASES, conjugate_fit, fan, quick
 
 
 def test_corrected_draws_follow_the_truth_and_suit_arviz(tmp_path):
@@ -48,3 +48,13 @@ def test_a_hurdles_zeros_are_exact_and_labelled_as_the_data_are():
     assert new.min() == 0
     zeros = (new == 0).mean(["chain", "draw", "person"]).sel(year=["first", "second"])
     np.testing.assert_allclose(zeros, (y == 0).mean(axis=0), atol=0.04)
+
+
+def test_corrected_draws_reach_as_far_as_the_data():
+    rng = np.random.default_rng(0)
+    y = rng.negative_binomial(2, 2 / 202, 500)
+    with pytest.warns(UserWarning, match="only a lower bound"):
+        tree = quick(*conjugate_fit("poisson", y, rng), predictive=True)
+    new = tree.posterior_predictive["y"].values
+    for tail in (lambda v: v < 80), (lambda v: v > 400):
+        assert tail(new).mean() == pytest.approx(tail(y).mean(), abs=0.04)

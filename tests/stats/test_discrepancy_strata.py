@@ -124,3 +124,8 @@ def test_bambis_survival_times_with_their_own_bounds(shape):
 def test_bad_strata_are_named(fanned, strata, message):
     with pytest.raises(ValueError, match=message):
         pmr.discrepancy(fanned[1], model=fanned[0], strata=strata)
+
+
+def test_the_outcome_is_no_stratum():
+    with pytest.raises(ValueError, match="values of `y` itself"):
+        quick(*linear_fit(*fan(100, np.random.default_rng(0))), strata="outcome")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_robust.core.arrays import Floats, Ints
+from pymc_robust.core.arrays import Bools, Floats, Ints
 from pymc_robust.core.logistic_process import edges
 from pymc_robust.core.pit import corrected_cdf, invert
 from pymc_robust.objective import Fit
@@ -123,12 +123,28 @@ class Outcome:
             own[inside] = np.interp(own[inside], corrected_cdf(correction), edges())
         # A distribution function may stop just short of 1, by rounding.
         targets[self.used] = own.clip(1e-300, 1 - 1e-14)
+        values = self._quantiles(theta, targets)
+        # In an open bin the model's own shape means nothing, so borrow from the data that are there.
+        sides = zip((np.minimum, np.maximum), _far(own, own), self.far(theta), strict=True)
+        for farther, drawn, seen in sides:
+            for number in np.unique(stratum[seen]):
+                rows = np.flatnonzero(self.used)[drawn & (stratum == number)]
+                lent = np.flatnonzero(seen & (stratum == number))
+                lent = rng.choice(lent, len(rows), p=self.mass[lent] / self.mass[lent].sum())
+                values[rows] = farther(values[rows], self.data[lent])
+        return values
+
+    def far(self, theta: Floats) -> tuple[Bools, Bools]:
+        """The rows in the lower open bin, and in the upper."""
+        return _far(*self.pit(theta))
+
+    def _quantiles(self, theta: Floats, targets: Floats) -> Floats:
         cdf = self.law.cdf(theta)
         if not self.has_jumps:
             # A formula is ten times as quick as the search, where there is one.
             values = self.law.quantile(theta, targets)
             if np.isfinite(values).all() and np.allclose(cdf(values), targets, 0, 1e-8):
-                return values
+                return values.copy()
         return invert(cdf, targets, self.law.data, whole=self.discrete)
 
     def labelled(self, values: Floats) -> xr.Dataset:
@@ -146,3 +162,7 @@ class Outcome:
         values = values.reshape(*values.shape[:-1], *shape).astype(int if self.discrete else float)
         leading = SAMPLE_DIMS[: values.ndim - len(shape)]
         return xr.Dataset({name: ((*leading, *dims), values)}, coords=coords)
+
+
+def _far(low: Floats, high: Floats) -> tuple[Bools, Bools]:
+    return high <= edges()[1], low >= edges()[-2]

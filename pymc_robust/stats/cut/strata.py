@@ -50,6 +50,7 @@ def read_strata(outcome: Outcome, strata: Any, theta: Floats) -> Strata:
             )
         return _by_fit(outcome, theta, int(strata), int(strata))
     values = outcome.rows.spread(strata, "strata")[outcome.used]
+    _check_not_outcome(outcome, values)
     by = str(values.name).strip("`") if str(values.name).startswith("`") else "given strata"
     if values.dtype.kind in "fmM" and values.nunique() > MOST_LEVELS:
         ranks = values.rank(method="dense").to_numpy(float)
@@ -63,8 +64,21 @@ def read_strata(outcome: Outcome, strata: Any, theta: Floats) -> Strata:
     return Strata(labels, by, lambda _: codes)
 
 
+def _check_not_outcome(outcome: Outcome, values: pd.Series) -> None:
+    if values.dtype.kind not in "biuf" or values.nunique() < 2:
+        return
+    ranks = np.unique(outcome.data, return_inverse=True)[1]
+    given = np.unique(values, return_inverse=True)[1]
+    if (given == ranks).all() or (given == ranks.max() - ranks).all():
+        raise ValueError(
+            f"The strata are the values of `{outcome.name}` itself, which would make a right model "
+            "look wrong. Stratify by what was known before the outcome. The correction already "
+            "shows whether the error is in large values or small ones."
+        )
+
+
 def _check_labels(labels: list[str], sizes: Floats, values: pd.Series) -> None:
-    advice = "Merge some labels, or pass a covariate as floats to have it cut into strata."
+    advice = "Merge some labels, or pass a covariate's values with `.astype(float)` to have it cut."
     if len(small := np.flatnonzero(sizes < MIN_ROWS)):
         which = listing(f"`{labels[s]}` has {sizes[s]:.0f}" for s in small)
         raise ValueError(
@@ -132,11 +146,14 @@ def _levels(values: Floats) -> Floats:
 def _ranges(lows: list[Any], highs: list[Any]) -> list[str]:
     """Distinct labels, with no more digits than that takes."""
     for digits in range(3, 13):
-        ends = [
-            [f"{end:.{digits}g}" if isinstance(end, float) else str(end) for end in pair]
-            for pair in zip(lows, highs, strict=True)
-        ]
+        ends = [[_short(end, digits) for end in pair] for pair in zip(lows, highs, strict=True)]
         labels = [" to ".join(dict.fromkeys(pair)) for pair in ends]
         if len(set(labels)) == len(labels):
             return labels
     return [f"{label} ({number})" for number, label in enumerate(labels, 1)]
+
+
+def _short(end: Any, digits: int) -> str:
+    if not isinstance(end, float):
+        return str(end).removesuffix(" 00:00:00")
+    return f"{end:.0f}" if 10 ** (digits - 1) <= abs(end) < 1e7 else f"{end:.{digits}g}"
