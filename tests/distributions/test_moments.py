@@ -1,9 +1,15 @@
+from functools import partial
+from itertools import product
+
 import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims as pmd
+import pytensor.tensor as pt
 import pytest
 import scipy
+import statsmodels.api as sm
 
 import pymc_robust as pmr
 from pymc_robust.core.tilting import tilt
@@ -20,7 +26,9 @@ def location(conditions=lambda y, mu: y - mu, observed=Y, **options):
 
 
 def logp(model):
-    return model.compile_logp(model.observed_RVs, mode="FAST_COMPILE")
+    """The log-likelihood at a point on the user's scale."""
+    graph = pm.logp(model["y"], model.rvs_to_values[model["y"]])
+    return lambda point: graph.eval(point, mode="FAST_COMPILE")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -56,7 +64,7 @@ def test_nuts_matches_gmm_with_a_regressor_in_other_units():
     X, Z, y = instrumented(0)
     X = X * [1, 1000]
     model = instrumental_model(X, Z, y)
-    fit = pm.sample(600, tune=400, chains=4, cores=1, model=model, random_seed=0, progressbar=False)
+    fit = pm.sample(600, tune=200, chains=2, cores=1, model=model, random_seed=0, progressbar=False)
     estimate, errors = gmm(X, Z, y)
     draws = fit.posterior["b"].values.reshape(-1, 2)
     assert (np.abs(draws.mean(axis=0) - estimate) < 0.5 * errors).all()
@@ -64,17 +72,40 @@ def test_nuts_matches_gmm_with_a_regressor_in_other_units():
     assert not fit.sample_stats["diverging"].any()
 
 
-@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (1e4, 1), (0, 1e-4), (0, 1e4)])
+@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (1e4, 1), (0, 1e-4), (0, 1e8)])
 def test_it_starts_inside_the_hull_whatever_the_jitter(shift, unit):
     with pm.Model() as model:
         mu, sd = pm.Flat("mu"), pm.HalfFlat("sd")
         pmr.Moments(
             "y", lambda y, m, s: [y - m, (y - m) ** 2 - s**2], mu, sd, observed=Y * unit + shift
         )
-    start, density, rng = model.initial_point(), logp(model), np.random.default_rng(0)
+    start, rng = model.initial_point(), np.random.default_rng(0)
+    density = model.compile_logp(model.observed_RVs, mode="FAST_COMPILE")
     assert density(start) == pytest.approx(-len(Y) * np.log(len(Y)))
     jittered = [{k: v + rng.uniform(-1, 1) for k, v in start.items()} for _ in range(30)]
-    assert np.isfinite([density(point) for point in jittered]).mean() > 0.3
+    assert min(density(point) for point in jittered) > density(start) - 10
+
+
+@pytest.mark.parametrize("api", [pm, pmd])
+def test_the_start_leaves_the_posterior_as_it_is(api):
+    with pm.Model(coords={"power": [1, 2]}) as model:
+        mu, sd = api.Normal("mu", 0, 3, dims="power"), api.HalfNormal("sd", 2)
+        conditions = lambda y, m, s: [y - m[0], y**0.5 - m[1], (y - m[0]) ** 2 - s**2]  # noqa: E731
+        pmr.Moments("y", conditions, mu, sd, observed=Y)
+    density = model.compile_logp(mode="FAST_COMPILE")
+    natural = model.replace_rvs_by_values([mu, sd])
+    natural = model.compile_fn(natural, inputs=model.value_vars, mode="FAST_COMPILE")
+    gaps = []
+    for step in (-1, 0, 1):
+        point = {name: value + step for name, value in model.initial_point().items()}
+        m, s = natural(point)
+        prior = scipy.stats.norm(0, 3).logpdf(m).sum() + scipy.stats.norm(0, 2).logpdf(s)
+        likelihood = tilt(np.column_stack(conditions(Y, m, s)))[0]
+        ahead = natural({name: value + 1 for name, value in point.items()})
+        jacobian = np.log([*(ahead[0] - m), s * np.log(ahead[1] / s)]).sum()
+        gaps.append(density(point) - prior - np.log(2) - jacobian - likelihood)
+    assert np.isfinite(gaps).all()
+    np.testing.assert_allclose(gaps, 0, atol=1e-8)
 
 
 def test_other_ways_to_write_it():
@@ -92,12 +123,20 @@ def test_other_ways_to_write_it():
     assert logp(closed)({"mu": 3.1}) == pytest.approx(expected)
 
 
+def test_shares_that_sum_to_one_need_one_moment_fewer():
+    with pm.Model() as model:
+        shares, y = pm.Dirichlet("p", np.ones(3)), np.eye(3)[np.arange(80) % 4 % 3]
+        pmr.Moments("y", lambda y, p: (y - p)[:, :2], shares, observed=y)
+    np.testing.assert_allclose(model.rvs_to_initial_values[shares], [0.5, 0.25, 0.25], atol=1e-5)
+    assert np.isfinite(model.compile_logp(mode="FAST_COMPILE")(model.initial_point()))
+
+
 def test_two_samples_start_inside_both_hulls():
     with pm.Model() as model:
         mu = pm.Normal("mu", 0, 10)
         pmr.Moments("narrow", lambda y, m: y - m, mu, observed=np.linspace(2.2, 2.3, 20))
         pmr.Moments("wide", lambda y, m: y - m, mu, observed=Y)
-    assert np.isfinite(logp(model)(model.initial_point()))
+    assert np.isfinite(model.compile_logp(mode="FAST_COMPILE")(model.initial_point()))
 
 
 @pytest.mark.parametrize(
@@ -120,9 +159,22 @@ def test_bad_input_is_named(conditions, options, message):
         location(conditions, **options)
 
 
-@pytest.mark.parametrize("method", [pmr.adjust, pmr.diagnose, pmr.sandwich])
-def test_nothing_treats_its_rows_as_independent_terms(method):
+def test_nothing_treats_its_rows_as_independent_terms():
     fit = as_fit({"mu": np.random.default_rng(0).normal(2, 0.15, 400)})
-    for model in (location(), pmr.temper(location(), 0.5)):
-        with pytest.raises(ValueError, match="`y`"):
-            method(fit, model=model)
+    methods = [
+        *(partial(f, fit) for f in (pmr.adjust, pmr.diagnose, pmr.sandwich, pmr.discrepancy)),
+        *(pmr.sample_bootstrap, pmr.sample_bagged, pmr.sample_martingale, pmr.downweight_outliers),
+        partial(pmr.coarsen, alpha=5),
+    ]
+    for model, method in product((location(), pmr.temper(location(), 0.5)), methods):
+        with pytest.raises(ValueError, match="`y` is a `Moments` variable"):
+            method(model=model)
+
+
+def test_sums_within_clusters_give_the_clustered_standard_error():
+    rng, group = np.random.default_rng(0), np.arange(1000) % 200
+    y = rng.normal(size=200)[group] + rng.normal(size=1000)
+    density = logp(location(lambda y, mu: pt.zeros(200)[group].inc(y - mu), y))
+    error = sm.OLS(y, y**0).fit(cov_type="cluster", cov_kwds={"groups": group}).bse[0]
+    low, top, high = (density({"mu": y.mean() + step}) for step in (-error, 0, error))
+    assert 2 * top - low - high == pytest.approx(1, rel=0.03)

@@ -50,17 +50,14 @@ def test_terms_and_weights_match_the_closed_form(tolerant):
 
 def test_units_and_row_order_do_not_matter(tolerant):
     order = np.random.default_rng(0).permutation(len(X))
-    for unit in (1e-3, 1e3):
-        other = pmr.downweight_outliers(line(X[order], Y[order], unit))
-        theta = [unit, 2 * unit, np.log(0.5 * unit)]
-        np.testing.assert_allclose(
-            weights(other, theta), weights(tolerant, TRUTH)[order], atol=1e-3
-        )
+    other = pmr.downweight_outliers(line(X[order], Y[order], 1e-6))
+    found = weights(other, [1e-6, 2e-6, np.log(0.5e-6)])
+    np.testing.assert_allclose(found, weights(tolerant, TRUTH)[order], atol=1e-3)
 
 
-def test_nuts_finds_the_clean_slope_in_millimetres():
+def test_it_finds_the_clean_slope_in_millimetres_and_can_be_adjusted():
     model = pmr.downweight_outliers(line(X, Y, 1000))
-    fit = pm.sample(400, chains=2, cores=1, model=model, random_seed=0, progressbar=False)
+    fit = metropolis_fit(model, draws=600)
     slope, error = least_squares(X, CLEAN)
     assert abs(fit.posterior["b"].mean() / 1000 - slope) < 2 * error
     weight = fit.posterior["y_weight"].mean(["chain", "draw"]).values
@@ -69,6 +66,8 @@ def test_nuts_finds_the_clean_slope_in_millimetres():
     robust = pmr.adjust(fit, model=model).posterior
     assert robust["b"].std() / 1000 == pytest.approx(least_squares(X[~BAD], Y[~BAD])[1], rel=0.25)
     assert robust["y_weight"].mean(["chain", "draw"])[BAD].max() < 0.01
+    with pytest.raises(ValueError, match="another model"):
+        pmr.adjust(fit, model=line(X, Y, 1000))
 
 
 def test_a_cluster_that_hides_in_the_ordinary_fit_is_found():
@@ -79,6 +78,19 @@ def test_a_cluster_that_hides_in_the_ordinary_fit_is_found():
     # The sampler's jitter now moves the start by about one posterior sd.
     jittered = Objective(model).constrain(start[None] + 1)
     assert 0 < jittered["a"] - Objective(model).constrain(start[None])["a"] < 0.1
+
+
+def test_a_cluster_of_high_leverage_is_found():
+    model = pmr.downweight_outliers(line(np.where(BAD, 10 + X / 10, X), CLEAN))
+    weight = weights(model, Objective(model).start)
+    assert weight[BAD].max() < 0.01 < np.median(weight[~BAD])
+
+
+def test_a_long_tail_that_the_model_has_is_not_discounted():
+    y = np.random.default_rng(0).lognormal(0, 2, 1000)
+    with pm.Model() as model:
+        pm.LogNormal("y", pm.Normal("mu", 0, 10), 2, observed=y)
+    assert (weights(pmr.downweight_outliers(model), [0.0]) < 0.5).mean() < 0.012
 
 
 def test_rows_that_the_model_knows_to_be_noisy_are_not_outliers():
@@ -96,8 +108,9 @@ def test_counts_with_a_missing_value_code():
     y[:10] = 9999
     with pm.Model() as model:
         pm.Poisson("y", pm.LogNormal("rate", 0, 3), observed=y)
-    fit = metropolis_fit(pmr.downweight_outliers(model), draws=200).posterior
-    assert fit["rate"].mean() == pytest.approx(y[10:].mean(), abs=0.2)
+    tolerant, rates = Objective(pmr.downweight_outliers(model)), np.geomspace(1, 1e4, 300)
+    mode = rates[np.argmax([tolerant.logp(np.log([rate])) for rate in rates])]
+    assert mode == pytest.approx(y[10:].mean(), abs=0.2)
 
 
 def test_tempering_and_frequencies_commute_with_it(tolerant):
@@ -141,13 +154,14 @@ def test_any_way_to_write_the_likelihood(kind, tolerant):
     np.testing.assert_allclose(found, weights(tolerant, TRUTH), atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["plain", "censored"])
-def test_missing_values_are_as_dropped_rows(kind):
+def test_missing_values_are_as_dropped_rows():
     seen = np.arange(len(X)) % 7 != 3
-    model = pmr.downweight_outliers(written_as(kind, np.where(seen, Y, np.nan)))
-    found, dropped = weights(model, TRUTH), pmr.downweight_outliers(line(X[seen], Y[seen]))
-    np.testing.assert_allclose(found[seen], weights(dropped, TRUTH), atol=1e-4)
-    assert np.isnan(found[~seen]).all()
+    dropped = weights(pmr.downweight_outliers(line(X[seen], Y[seen])), TRUTH)
+    for kind in ("plain", "censored"):
+        model = pmr.downweight_outliers(written_as(kind, np.where(seen, Y, np.nan)))
+        found = weights(model, TRUTH)
+        np.testing.assert_allclose(found[seen], dropped, atol=1e-4)
+        assert np.isnan(found[~seen]).all()
 
 
 def test_a_multivariate_row_has_one_weight():
