@@ -12,7 +12,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.tensor import TensorVariable
 
 from pymc_robust.distributions.pointwise import pointwise_logp
-from pymc_robust.distributions.scaled import ScaledRV
+from pymc_robust.distributions.scaled import ScaledRV, unscale
 
 # The weight's Beta prior has nine tenths of its mass next to 1, and the rest next to 0.
 KEEP, DROP = 0.1, 0.01
@@ -68,6 +68,11 @@ class DownweightedRV(SymbolicRandomVariable):
         inner = [variable.type() for variable in inputs]
         op = cls(inputs=inner, outputs=[inner[0].copy()], ndim_supp=dist.owner.op.ndim_supp)
         return op(*inputs)
+
+
+def is_downweighted(variable: TensorVariable) -> bool:
+    """Whether an observed variable's terms are discounted."""
+    return isinstance(unscale(variable)[0].owner.op, DownweightedRV)
 
 
 @_logprob.register(DownweightedRV)

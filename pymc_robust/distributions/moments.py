@@ -100,7 +100,8 @@ def _as_matrix(name: str, moments: Any) -> TensorVariable:
     if not parts or not all(isinstance(p, TensorVariable) and p.ndim in (1, 2) for p in parts):
         raise ValueError(
             f"`conditions` of `{name}` must return an n × k tensor, or a list of its columns, with "
-            "one row an observation. Leave out any `.sum()` or `.mean()` over the rows."
+            "one row an observation. Leave out any `.sum()` or `.mean()` over the rows, and "
+            "return a list in place of `np.column_stack`."
         )
     columns = [part if part.ndim == 2 else part[:, None] for part in parts]
     return pt.concatenate(columns, axis=1).astype("float64")

@@ -82,7 +82,7 @@ def _check_shape(name: str, moments: Floats, parameters: int, free: list[Variabl
         raise ValueError(
             f"`{name}` has {rows} rows, which are too few for {size} moments: each needs at least "
             f"{ROWS_PER_MOMENT}. Check that `conditions` gives one row an observation and one "
-            "column a moment, or use fewer moments."
+            "column a moment, with no average over the rows, or use fewer moments."
         )
     if size < parameters:
         raise ValueError(

@@ -16,6 +16,7 @@ KEPT = 0.6
 SUBSETS, MOST_FOR_SUBSETS = 12, 20
 PASSES = 15
 COLLAPSED = 20
+LEAST_EVENT_WEIGHT = 0.8
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,30 @@ def find_reference(objective: Objective) -> Reference:
     levels, mode = found[-1] if heights[-1] > heights[0] + 1 else found[0]
     rule = discounting(levels)
     best, *others = (bulk.fit(start, rule) for start in (mode, ordinary, objective.start))
+    _check_rare_events(bulk, rule(bulk.terms(best.point))[1])
     spread = np.linalg.norm(bulk.basis(best.point, rule), axis=1)
     return Reference(levels, best.point, spread, any(o.height < best.height - 1 for o in others))
+
+
+def _check_rare_events(bulk: Bulk, weights: Floats) -> None:
+    """Where most values are one number, the rest are unlikely by nature, and hold all the news."""
+    objective = bulk.objective
+    for variable, where in zip(objective.graph.data, objective.rows.slices, strict=True):
+        values, counts = np.ravel(objective.observed.get(variable.name, ())), bulk.counts[where]
+        if len(values) != len(counts) or not counts.any():
+            continue
+        common = _quantile(values, counts, 0.5)
+        sizes = np.bincount(values != common, counts, 2)
+        totals = np.bincount(values != common, counts * weights[where], 2)
+        if (
+            0 < sizes[1] < sizes[0]
+            and totals[1] / sizes[1] < LEAST_EVENT_WEIGHT * totals[0] / sizes[0]
+        ):
+            raise ValueError(
+                f"{sizes[0] / sizes.sum():.0%} of `{variable.name}` is {common:g}, and the other "
+                "values would be discounted for being rare, which biases their rate. Outliers "
+                "cannot be told from rare events: use `pmr.adjust`, or model the errors."
+            )
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,8 @@ def coarsening_curve(
     >>> curve = pmr.coarsening_curve(model=model)  # doctest: +SKIP
     >>> coarse = pmr.coarsen(model, curve["chosen"].item())  # doctest: +SKIP
     """
+    if hasattr(alphas, "named_vars"):
+        raise TypeError("The first argument is `alphas`. Pass the model as `model=`.")
     draws = check_count(draws, "draws", 200)
     check_workers(cores, executor)
     if not 0 < tolerance < np.inf:

@@ -11,8 +11,7 @@ import xarray as xr
 from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Grouping, Independent
-from pymc_robust.distributions.downweighted import DownweightedRV
-from pymc_robust.distributions.scaled import unscale
+from pymc_robust.distributions.downweighted import is_downweighted
 from pymc_robust.objective import Objective
 from pymc_robust.objective.fisher import Fisher, find_fisher
 from pymc_robust.objective.likelihood import Names
@@ -110,7 +109,7 @@ def sample_martingale(
 def _check(objective: Objective, theta: Floats) -> None:
     names, size = quoted(block.name for block in objective.rows.blocks), objective.size
     for variable in objective.graph.data:
-        if isinstance(unscale(variable)[0].owner.op, DownweightedRV):
+        if is_downweighted(variable):
             raise ValueError(
                 f"`{variable.name}` is downweighted, so the model cannot simulate the data that "
                 "its log density describes. Pass the original model, or use `pm.sample`."

@@ -45,7 +45,7 @@ def sample_martingale_density(
     functionals : dict, optional
         Statistics by name, each a function of a sample, such as `np.median` or
         `lambda y: np.mean(y > 0)`. Each is given at least 4000 evenly spaced quantiles of a drawn
-        distribution. By default, `mean`, `sd` and `median`.
+        distribution, so it must not depend on their number, as a sum does. By default, `mean`, `sd` and `median`.
     rho : float, optional
         The copula's correlation, up to 0.99. A larger one smooths less. By default, the one that
         best predicts each value from those before it. Below 0.5, intervals are too narrow.
@@ -112,10 +112,13 @@ def _values(data: Any) -> Floats:
             f"`data` has {len(values)} rows, and needs from {MIN_VALUES} to {MAX_VALUES:,}."
         )
     distinct, counts = np.unique(values, return_counts=True)
-    if counts.max() > max(MOST_TIED * len(values), 4):
+    # Ties inside the range may be rounding. A heap at either end is a real mass, such as zeros.
+    shares = np.full(len(counts), MOST_TIED)
+    shares[[0, -1]] /= 4
+    if len(heaps := np.flatnonzero(counts > np.maximum(shares * len(values), 4))):
         raise ValueError(
-            f"{counts.max()} of the {len(values)} values are tied at "
-            f"{distinct[counts.argmax()]:g}, so `data` has no density. For discrete data, use "
+            f"{counts[heaps[0]]} of the {len(values)} values are tied at "
+            f"{distinct[heaps[0]]:g}, so `data` has no density. For discrete data, use "
             "`sample_bootstrap`."
         )
     return values
@@ -147,4 +150,10 @@ def _applied(
 ) -> dict[str, Floats]:
     levels = (np.arange(size) + 0.5) / size
     rows = [[f(np.interp(levels, cdf, grid)) for f in functionals.values()] for cdf in cdfs]
-    return {name: np.array([row[i] for row in rows]) for i, name in enumerate(functionals)}
+    results = {name: np.array([row[i] for row in rows]) for i, name in enumerate(functionals)}
+    if undefined := [name for name, values in results.items() if np.isnan(values).any()]:
+        raise ValueError(
+            f"The functional {quoted(undefined)} gives NaN. The drawn distributions know no "
+            "bounds: for positive data, pass their logarithms, and undo that in the functional."
+        )
+    return results

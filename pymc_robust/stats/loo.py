@@ -12,6 +12,7 @@ from pymc_robust.core.draws import scattered
 from pymc_robust.core.provenance import made_by, stamp
 from pymc_robust.designs import Design, Independent, Survey, Units
 from pymc_robust.distributions.density import is_linked
+from pymc_robust.distributions.downweighted import is_downweighted
 from pymc_robust.objective import Fit, read_fit
 from pymc_robust.objective.calibrated import CALIBRATED, positive_eta
 from pymc_robust.objective.likelihood import Names
@@ -87,6 +88,12 @@ def loo(
             stamp("loo", units.description, eta=eta, draws=len(fit.theta)),
         )
     )
+    if any(map(is_downweighted, fit.objective.graph.data)):
+        warnings.warn(
+            "A downweighted density is not normalised, so this score is too high. Do not compare "
+            "it with another model's.",
+            stacklevel=2,
+        )
     if result.warning:
         bad = grouping.labels[scores[:, 2] > result.good_k]
         warnings.warn(

@@ -1,5 +1,7 @@
 """A model that discounts the observations that it cannot explain."""
 
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -21,9 +23,26 @@ from pymc_robust.objective import Objective
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.reference import Reference, find_reference
 from pymc_robust.transforms.editing import Editor, checked_model, rescale
+from pymc_robust.transforms.stretched import watched_data
 
 ROWS_PER_PARAMETER = 5
 MAX_PARAMETERS = 500
+
+
+class DownweightedModel(pm.Model):
+    """A model that refuses a fit to other data than its reference came from. It still predicts."""
+
+    fitted: dict[str, np.ndarray]
+
+    def logp(self, *args: Any, **kwargs: Any) -> Any:
+        """As `pymc.Model.logp`."""
+        for name, values in self.fitted.items():
+            if not np.array_equal(self[name].get_value(borrow=True), values, equal_nan=True):
+                raise ValueError(
+                    f"`{name}` was changed after `downweight_outliers` found what counts as an "
+                    "outlier. Set the data in the original model, and call it again."
+                )
+        return super().logp(*args, **kwargs)
 
 
 def downweight_outliers(model: pm.Model, *, likelihood: Names = None) -> pm.Model:
@@ -75,6 +94,8 @@ def downweight_outliers(model: pm.Model, *, likelihood: Names = None) -> pm.Mode
         _add_weights(result, result[name], block)
     if reference.hidden:
         _start_at(result, objective, reference)
+    result.__class__ = DownweightedModel
+    result.fitted = {v.name: v.get_value() for v in watched_data(objective) if v.type.ndim}
     return result
 
 

@@ -87,3 +87,11 @@ def test_the_density_ignores_units_and_order():
 def test_the_density_names_bad_input(data, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         pmr.sample_martingale_density(data, **options)
+
+
+def test_a_heap_of_zeros_and_an_undefined_functional_are_refused():
+    waits = np.random.default_rng(0).exponential(size=100)
+    with pytest.raises(ValueError, match="15 of the 100 values are tied at 0"):
+        pmr.sample_martingale_density(waits * (np.arange(100) >= 15))
+    with pytest.raises(ValueError, match="`logs` gives NaN"), np.errstate(invalid="ignore"):
+        pmr.sample_martingale_density(waits, 20, functionals={"logs": lambda y: np.log(y).mean()})

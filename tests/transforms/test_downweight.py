@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pymc as pm
 import pymc.dims as pmd
@@ -11,7 +13,7 @@ from pymc_robust.distributions.downweighted import discounted, mean_weight
 from pymc_robust.objective import Objective
 from pymc_robust.objective.program import evaluate
 from tests.contaminated import contaminated, least_squares, line
-from tests.exact import metropolis_fit
+from tests.exact import linear_model, metropolis_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 X, Y, CLEAN, BAD = contaminated(0)
@@ -203,3 +205,19 @@ def test_refusals(tolerant):
         pmr.downweight_outliers(pmr.temper(line(X, Y), 0))
     with pytest.raises(ValueError, match="downweighted"):
         pmr.sample_martingale(model=tolerant)
+
+
+@pytest.mark.parametrize(("events", "refused"), [(8, True), (15, True), (150, False)])
+def test_rare_events_are_not_taken_for_outliers(events, refused):
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("a", 0, 5), observed=np.arange(500) < events)
+    with pytest.raises(ValueError, match="rare events") if refused else nullcontext():
+        assert "y_weight" in pmr.downweight_outliers(model).named_vars
+
+
+def test_new_data_need_a_new_reference():
+    tolerant = pmr.downweight_outliers(linear_model(np.column_stack([X**0, X]), Y))
+    tolerant.logp()
+    pm.set_data({"outcome": 3 * Y}, model=tolerant)
+    with pytest.raises(ValueError, match="`outcome` was changed"):
+        pm.sample(model=tolerant)
