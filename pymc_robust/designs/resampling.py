@@ -17,11 +17,15 @@ class Resampler(Protocol):
     def dof(self) -> float:
         """The degrees of freedom of the variance that the weights give."""
 
+    @property
+    def shown(self) -> float:
+        """The share of that variance which is left when units are weighted together, in blocks."""
+
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Draw with replacement `size` times as much data. The weights have mean `size`."""
 
-    def dirichlet(self, rng: np.random.Generator, dispersion: Floats | float = 1) -> Floats:
-        """Draw positive weights of mean 1, with their variance multiplied by `dispersion`."""
+    def dirichlet(self, rng: np.random.Generator) -> Floats:
+        """Draw positive weights of mean 1."""
 
     def whole(self) -> "Resampler | None":
         """A resampler whose counts are whole numbers, if one has nearly the same variance."""
@@ -33,15 +37,16 @@ class Exchangeable:
 
     copies: Floats
     dof: float
+    shown: float = 1
 
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Efron's bootstrap."""
         total = self.copies.sum()
         return rng.multinomial(max(round(size * total), 1), self.copies / total) / self.copies
 
-    def dirichlet(self, rng: np.random.Generator, dispersion: Floats | float = 1) -> Floats:
+    def dirichlet(self, rng: np.random.Generator) -> Floats:
         """Rubin's Bayesian bootstrap."""
-        weights = _gamma(rng, self.copies / dispersion)
+        weights = _gamma(rng, self.copies)
         return weights * (self.copies.sum() / (weights @ self.copies))
 
     def whole(self) -> Resampler | None:
@@ -58,6 +63,7 @@ class Stratified:
     stratum: Ints
     factor: Floats
     rescaled: bool = True
+    shown: float = 1
 
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Rao and Wu's rescaling bootstrap, which draws one unit fewer than a stratum has."""
@@ -74,10 +80,10 @@ class Stratified:
         shrink = np.sqrt(self.factor * drawn / (size * sampled)).clip(max=1)[self.stratum]
         return size * (1 + shrink * (counts * (sampled / drawn)[self.stratum] - 1))
 
-    def dirichlet(self, rng: np.random.Generator, dispersion: Floats | float = 1) -> Floats:
+    def dirichlet(self, rng: np.random.Generator) -> Floats:
         """A Dirichlet in each stratum, of the concentration that gives the stratum's factor."""
         sampled = np.bincount(self.stratum, self.copies)[self.stratum]
-        factor = np.maximum(self.factor[self.stratum] * dispersion, 1e-12)
+        factor = np.maximum(self.factor[self.stratum], 1e-12)
         weights = _gamma(rng, self.copies * (1 / factor - 1 / sampled))
         return weights * sampled / np.bincount(self.stratum, weights * self.copies)[self.stratum]
 
@@ -108,6 +114,11 @@ class Blocks:
         """Those of the Bartlett kernel."""
         return self.span / (2 * self.length / 3 + 1 / (3 * self.length))
 
+    @property
+    def shown(self) -> float:
+        """The fit has moved towards each block, which hides the block's share of the data."""
+        return 1 - (self.length - 1) / self.span
+
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Politis and Romano's circular block bootstrap."""
         total = max(round(size * self.span), 1)
@@ -115,10 +126,9 @@ class Blocks:
         covered = (starts[:, None] + np.arange(self.length)).ravel()[:total] % self.span
         return np.bincount(covered, minlength=self.span)[self.steps].astype(float)
 
-    def dirichlet(self, rng: np.random.Generator, dispersion: Floats | float = 1) -> Floats:
+    def dirichlet(self, rng: np.random.Generator) -> Floats:
         """A Dirichlet on the blocks: a time's weight is the sum of those that cover it."""
-        shape = 1 / (self.length * np.mean(dispersion))
-        blocks = rng.standard_gamma(shape, self.span)
+        blocks = rng.standard_gamma(1 / self.length, self.span)
         totals = np.concatenate([blocks[-self.length :], blocks]).cumsum()
         weights = (totals[self.length :] - totals[: -self.length])[self.steps]
         return weights / weights.mean()

@@ -120,7 +120,7 @@ def sample_bagged(
         mismatch_index=float(np.fmax.reduce(bagging["mismatch"].values)),
         **counts,
     )
-    theta = np.concatenate([bag.theta for bag in good.values()])
+    theta = job.pool(list(good.values()), rng)
     stats = {"bag": np.repeat(list(good), [shares[number] for number in good])[None]}
     tree = as_tree(objective, theta[None], attrs, stats, rng, var_names)
     tree["bagging"] = bagging.assign_attrs(attrs)

@@ -11,7 +11,7 @@ import xarray as xr
 from pymc_robust.core.arrays import Seed, quoted
 from pymc_robust.core.provenance import stamp
 from pymc_robust.core.tails import MIN_DOF
-from pymc_robust.designs import Design, Independent
+from pymc_robust.designs import Design
 from pymc_robust.designs.resampling import Exchangeable
 from pymc_robust.objective import Objective
 from pymc_robust.objective.likelihood import Names
@@ -151,12 +151,9 @@ def bootstrap_job(
         _check_pseudo_observations(objective, resampling)
     optimum = find_optimum(objective, resampling, prior)
     information = read_information(objective, resampling, optimum)
-    grouping = resampling.grouping
-    rows = isinstance(design, Independent | None) or (
-        len(grouping) == objective.rows.used.sum() and resampling.resampler.dof > len(grouping) / 2
-    )
+    few_units = bool(prior) or not resampling.is_rows
     return Maxima(
-        objective, resampling, optimum, information, bool(prior), float(concentration), not rows
+        objective, resampling, optimum, information, bool(prior), float(concentration), few_units
     )
 
 

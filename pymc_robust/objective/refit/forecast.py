@@ -10,7 +10,6 @@ from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.optimum import Optimum, surface, unit_scores
 from pymc_robust.objective.refit.units import Resampling
 
-LEAST_TERMS = 2000
 MAX_PARAMETERS = 30
 MAX_CELLS = 30_000_000
 
@@ -39,7 +38,7 @@ class Forecast:
         """Measure the derivatives, or give None if that would not repay its time and memory."""
         size, (center, basis) = objective.size, (optimum.center, optimum.basis)
         shape = (size * (size + 3) // 2, len(resampling.grouping))
-        if len(objective.rows) < LEAST_TERMS or size > MAX_PARAMETERS or np.prod(shape) > MAX_CELLS:
+        if size > MAX_PARAMETERS or np.prod(shape) > MAX_CELLS:
             return None
         function, axes = surface(objective, center, basis, None, prior), np.eye(size)
         scores, gradient = (

@@ -5,6 +5,7 @@ the compiled density is evaluated once for the first copies, once for the second
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -43,6 +44,15 @@ def read_locals(objective: Objective, resampling: Resampling, theta: Floats) -> 
             "use `pmr.adjust`."
         )
     return found
+
+
+def unit_heights(
+    objective: Objective, resampling: Resampling, own: Locals, theta: Floats
+) -> Floats:
+    """Each unit's log density: that of its data and of its effects."""
+    data = resampling.by_unit(objective.terms(theta)[0])
+    prior = np.where(own.prior_unit < 0, 0, objective.prior_gradient(theta)[0])
+    return data + np.bincount(own.prior_unit.clip(0), prior, len(data))
 
 
 @dataclass(frozen=True)
@@ -103,10 +113,11 @@ class Copies:
         absent = np.flatnonzero(~self.shared & (self.counts[self.locals.unit.clip(0)] == 0))
         unit, units = self.locals.unit[absent], len(self.counts)
         density, theta = compiled_density(self.objective), theta.copy()
+        heights = partial(unit_heights, self.objective, self.resampling, self.locals)
         slopes = np.array([density(point)[1][absent] for point in self.pilot.theta[::10]])
         scale = np.mean(slopes**2, axis=0) ** -0.5 * np.bincount(unit)[unit] ** -0.25
         for point in theta:
-            height, slope = self._heights(point), density(point)[1][absent]
+            height, slope = heights(point), density(point)[1][absent]
             for _ in range(TRAJECTORIES):
                 step = scale * np.exp(rng.uniform(-2, 0, units))[unit]
                 trial, pull, momentum = point.copy(), slope, rng.normal(size=len(absent))
@@ -117,7 +128,7 @@ class Copies:
                         trial[absent] += step * momentum
                         pull = density(trial)[1][absent]
                         momentum += step * pull / 2
-                    reached = self._heights(trial)
+                    reached = heights(trial)
                     after = reached - np.bincount(unit, momentum**2, units) / 2
                     accept = after - before > -rng.exponential(size=units)
                 point[absent] = np.where(accept[unit], trial[absent], point[absent])
@@ -134,9 +145,3 @@ class Copies:
     def _layer(self, copy: int) -> tuple[Floats, Ints]:
         drawn = self.counts > copy
         return drawn.astype(float), np.flatnonzero(~self.shared & drawn[self.locals.unit.clip(0)])
-
-    def _heights(self, theta: Floats) -> Floats:
-        """Each unit's log density: that of its data and of its effects."""
-        prior = np.where(self.locals.prior_unit < 0, 0, self.objective.prior_gradient(theta)[0])
-        data = self.resampling.by_unit(self.objective.terms(theta)[0])
-        return data + np.bincount(self._prior_unit, prior, len(data))

@@ -1,4 +1,4 @@
-"""How a design's units share the information on each parameter."""
+"""What resampling a design's units can and cannot show of each parameter's spread."""
 
 from typing import NamedTuple
 
@@ -8,58 +8,49 @@ from pymc_robust.core.arrays import Bools, Floats
 from pymc_robust.core.degenerate import may_be_one_signed, one_signed
 from pymc_robust.core.linalg import normalised, null_space, positive_part, power, quadratic
 from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.refit.allowance import Allowance
 from pymc_robust.objective.refit.optimum import Optimum, variability
 from pymc_robust.objective.refit.units import Resampling
 
 FEWEST_UNITS = 4.5
-MAX_LEVERAGE = 0.5
 
 
 class Information(NamedTuple):
-    """What resampling can and cannot show.
+    """What is added to the maxima.
 
     Attributes
     ----------
-    leverage
-        Each unit's largest share of the curvature in any one parameter.
     kept
         The entries of θ that keep the model's own spread, as their scores cannot show theirs.
     noise
         The root of the covariance, in z, that gives them that spread.
     """
 
-    leverage: Floats
+    allowance: Allowance
     kept: Bools
     noise: Floats
 
 
 def read_information(objective: Objective, resampling: Resampling, optimum: Optimum) -> Information:
     """Measure each unit's curvature along each parameter, with the others following it."""
-    used, copies = objective.rows.used, resampling.grouping.copies
     root = power(optimum.curvature, -0.5)
     basis = optimum.basis @ root
     axes = normalised(basis)
-    base = objective.terms(optimum.center)[0]
-    leverage, concentration = np.zeros(len(copies)), np.zeros(objective.size)
-    for entry, axis in enumerate(axes):
-        # One unit of z smooths a kinked loss over the draws' own spread.
-        length = 1 / np.linalg.norm(root @ axis)
-        ends = [objective.terms(optimum.center + s * basis @ axis)[0] for s in (-length, length)]
-        with np.errstate(invalid="ignore"):
-            bend = np.nan_to_num((2 * base - sum(ends)) / length**2, posinf=0, neginf=0)
-        shares = resampling.by_unit(bend).clip(0)
-        shares /= max(shares.sum(), 1) * copies
-        leverage, concentration[entry] = np.maximum(leverage, shares), copies @ shares**2
 
+    def heights(step: Floats) -> Floats:
+        return resampling.by_unit(objective.terms(optimum.center + basis @ step)[0])
+
+    allowance = Allowance.measure(resampling, heights, axes, optimum.curvature)
     scores = objective.scores(optimum.center, basis)
     sums = np.array([resampling.by_unit(column) for column in scores.T])
     spread = variability(resampling, sums) + root @ optimum.prior @ root
-    kept = (concentration > 1 / FEWEST_UNITS) | _separated(scores[used], axes)
+    kept = allowance.concentration > 1 / FEWEST_UNITS
+    kept |= _separated(scores[objective.rows.used], axes)
     kept &= quadratic(spread, axes.T) < 0.9
     # The least noise that brings these parameters' joint spread up to the model's.
     own = np.linalg.qr(axes[kept].T)[0]
     short = positive_part(np.eye(kept.sum()) - own.T @ spread @ own)
-    return Information(leverage.clip(max=MAX_LEVERAGE), kept, root @ own @ power(short, 0.5))
+    return Information(allowance, kept, root @ own @ power(short, 0.5))
 
 
 def _separated(scores: Floats, axes: Floats) -> Bools:

@@ -10,6 +10,7 @@ from pymc_robust.core.arrays import Floats
 from pymc_robust.core.ascent import Surface, ascend
 from pymc_robust.core.linalg import power
 from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.refit.allowance import shifted
 from pymc_robust.objective.refit.forecast import Forecast
 from pymc_robust.objective.refit.information import Information
 from pymc_robust.objective.refit.optimum import Optimum, surface
@@ -37,7 +38,7 @@ class Maxima:
     concentration
         The total weight of pseudo-observations from the model, in units.
     few_units
-        Whether to widen the weights for each unit's leverage, and give them Student-t tails.
+        Whether to make the allowance for few units.
     """
 
     objective: Objective
@@ -51,7 +52,7 @@ class Maxima:
     def __call__(self, seeds: list[int]) -> list[Maximum]:
         """One draw for each seed."""
         rngs, size = [np.random.default_rng(seed) for seed in seeds], self.objective.size
-        weights = [self._weights(rng) for rng in rngs]
+        weights = [self.resampling.resampler.dirichlet(rng) for rng in rngs]
         noise = np.array([rng.normal(size=size) for rng in rngs])
         tilts, shifts = (noise @ matrix.T for matrix in self._prior_noise)
         kept = self.information.noise
@@ -70,8 +71,12 @@ class Maxima:
                 z, attempts = self._climb(weights[i], tilts[i], starts[i], rngs[i])
             if i == audited:
                 sure &= np.abs(z - starts[i]).max() < 1.5 * FORECAST_TOLERANCE
-            fault = None if np.isfinite(z).all() else "no maximum was found"
-            found[i] = Maximum(self._shifted(z, shifts[i]), attempts, fault)
+            found[i] = Maximum(z, attempts, "no maximum was found")
+            if np.isfinite(z).all():
+                shift = shifts[i] + self._widening(z - self._inverse @ tilts[i], rngs[i])
+                theta = self.optimum.center + self.optimum.basis @ z
+                theta = shifted(self.objective, theta, self.optimum.basis, shift)
+                found[i] = Maximum(theta, attempts, None)
         return [found[i] for i in range(len(seeds))]
 
     @cached_property
@@ -100,12 +105,11 @@ class Maxima:
         shift = self._root @ directions * np.sqrt(shares)
         return self.optimum.curvature @ shift * (1 - shares), shift * shares
 
-    def _weights(self, rng: np.random.Generator) -> Floats:
-        resampler = self.resampling.resampler
+    def _widening(self, z: Floats, rng: np.random.Generator) -> Floats:
         if not self.few_units:
-            return resampler.dirichlet(rng)
-        tails = resampler.dof / rng.chisquare(resampler.dof)
-        return resampler.dirichlet(rng, tails / (1 - self.information.leverage) ** 2)
+            return 0 * z
+        departure, dof = self.optimum.curvature @ (self._root @ z), self.resampling.resampler.dof
+        return self._root @ self.information.allowance(departure, dof, rng)
 
     def _climb(
         self, weights: Floats, tilt: Floats, start: Floats, rng: np.random.Generator
@@ -124,14 +128,6 @@ class Maxima:
         start = rng.normal(0, 0.1, len(start))
         summit = ascend(function, start, self._inverse, TOLERANCE, 1, 4 * steps)
         return summit.point + (self._inverse @ tilt if summit.converged else np.nan), 2
-
-    def _shifted(self, z: Floats, shift: Floats) -> Floats:
-        """θ at z plus noise, which is shortened if it crosses a bound that no transform guards."""
-        for share in (1, 0.5, 0.25, 0):
-            theta = self.optimum.center + self.optimum.basis @ (z + share * shift)
-            if np.abs(shift).max() < TOLERANCE or np.isfinite(self.objective.logp(theta)):
-                break
-        return theta
 
     def _surface(self, weights: Floats, rng: np.random.Generator) -> Surface:
         frame, weights = (self.optimum.center, self.optimum.basis), self.resampling.by_term(weights)

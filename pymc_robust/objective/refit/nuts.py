@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_robust.core.arrays import Bools, Floats, Seed
+from pymc_robust.core.arrays import Bools, Floats, Ints, Seed
 from pymc_robust.core.draws import split_rhat
+from pymc_robust.core.linalg import apply
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.density import Density, compiled_density
 from pymc_robust.objective.refit.units import typical_point
@@ -27,7 +29,8 @@ class Warm:
     theta
         One row a draw.
     correlated
-        The entries whose correlations are undone. By default all, if the draws are enough.
+        The entries whose correlations are undone, with each other and with the rest, if the
+        draws are enough. By default all.
     level
         The first of `ATTEMPTS` that is worth making.
     """
@@ -36,25 +39,49 @@ class Warm:
     correlated: Bools | None = None
     level: int = 0
 
-    def maps(self) -> tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]:
-        """The maps from round coordinates to θ, and from θ's gradient to theirs."""
+    @cached_property
+    def frame(self) -> "Frame":
+        """Coordinates in which these draws are round."""
         center, scale = self.theta.mean(axis=0), self.theta.std(axis=0)
         scale = np.where(scale > 0, scale, 1.0)
         dense = np.arange(len(scale))[slice(None) if self.correlated is None else self.correlated]
-        if not 1 < len(dense) <= len(self.theta) / 5:
-            return lambda z: center + scale * z, lambda gradient: scale * gradient
-        standard = (self.theta - center)[:, dense] / scale[dense]
-        values, vectors = np.linalg.eigh(standard.T @ standard / len(standard))
-        root = scale[dense, None] * (vectors * np.sqrt(values.clip(1e-12))) @ vectors.T
-        if len(dense) == len(scale):
-            return lambda z: center + root @ z, lambda gradient: gradient @ root
+        if len(dense) > len(self.theta) / 5 or not len(dense):
+            return Frame(center, scale, dense[:0], np.empty((len(scale), 0)))
+        standard = (self.theta - center) / scale
+        cross = standard.T @ standard[:, dense] / len(standard)
+        columns = cross @ apply(cross[dense], lambda values: values.clip(1e-12) ** -0.5)
+        rest = np.sqrt((1 - (columns**2).sum(axis=1)).clip(1e-6))
+        rest[dense] = 0
+        return Frame(center, scale * rest, dense, scale[:, None] * columns)
 
-        def stretch(vector: Floats, matrix: Floats) -> Floats:
-            result = scale * vector
-            result[dense] = matrix @ vector[dense]
-            return result
 
-        return lambda z: center + stretch(z, root), lambda gradient: stretch(gradient, root.T)
+class Frame(NamedTuple):
+    """θ = center + scale · z + columns @ z[dense], so the dense entries take the others along."""
+
+    center: Floats
+    scale: Floats
+    dense: Ints
+    columns: Floats
+
+    def rounded(self, density: Density) -> tuple[Density, Callable[[Floats], Floats]]:
+        """A density as a function of z, and the map from z, or from rows of z, to θ."""
+        center, scale, dense, columns = self
+        rows = columns.T.copy()
+
+        def to_theta(z: Floats) -> Floats:
+            return center + scale * z + z[..., dense].dot(rows)
+
+        def in_part(z: Floats) -> tuple[float, Floats]:
+            value, gradient = density(center + scale * z + columns.dot(z[dense]))
+            pulled = scale * gradient
+            pulled[dense] = rows.dot(gradient)
+            return float(value), pulled
+
+        def in_full(z: Floats) -> tuple[float, Floats]:
+            value, gradient = density(center + columns.dot(z))
+            return float(value), rows.dot(gradient)
+
+        return in_full if len(dense) == len(scale) else in_part, to_theta
 
 
 @dataclass(frozen=True)
@@ -172,13 +199,9 @@ def _run(
     from nutpie.compiled_pyfunc import from_pyfunc
 
     size = warm.theta.shape[1]
-    to_theta, pull_back = warm.maps()
+    logp, to_theta = warm.frame.rounded(density)
     # Compile here, where Ctrl-C is heard, and not on the sampler's thread.
-    density(to_theta(np.zeros(size)))
-
-    def logp(z: Floats) -> tuple[float, Floats]:
-        value, gradient = density(to_theta(z))
-        return float(value), pull_back(gradient)
+    logp(np.zeros(size))
 
     def start(seed: int) -> Floats:
         own = np.random.default_rng(seed)
@@ -187,10 +210,10 @@ def _run(
     model = from_pyfunc(
         size,
         lambda: logp,
-        lambda *_: lambda z: {"theta": to_theta(z)},
+        lambda *_: lambda z: {"z": z},
         [np.dtype(float)],
         [(size,)],
-        ["theta"],
+        ["z"],
         make_initial_point_fn=start,
     )
     running = nutpie.sample(
@@ -216,9 +239,9 @@ def _run(
     def column(batches: list, name: str) -> np.ndarray:
         return np.array([np.asarray(batch.column(name))[tune:] for batch in batches])
 
-    theta = np.array([pyarrow.array(batch.column("theta")).flatten() for batch in values])
+    z = np.array([pyarrow.array(batch.column("z")).flatten() for batch in values])
     return Refit(
-        theta.reshape(chains, -1, size)[:, tune::thin],
+        to_theta(z.reshape(chains, -1, size)[:, tune::thin]),
         column(stats, "logp")[:, ::thin],
         column(stats, "diverging").reshape(chains, draws, thin)[..., 0],
     )
