@@ -18,8 +18,8 @@ class Resampler(Protocol):
         """The degrees of freedom of the variance that the weights give."""
 
     @property
-    def shown(self) -> float:
-        """The share of that variance which is left when units are weighted together, in blocks."""
+    def overlap(self) -> float:
+        """The share of the other units that is weighted together with each, as in a block."""
 
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Draw with replacement `size` times as much data. The weights have mean `size`."""
@@ -37,7 +37,7 @@ class Exchangeable:
 
     copies: Floats
     dof: float
-    shown: float = 1
+    overlap: float = 0
 
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Efron's bootstrap."""
@@ -63,7 +63,7 @@ class Stratified:
     stratum: Ints
     factor: Floats
     rescaled: bool = True
-    shown: float = 1
+    overlap: float = 0
 
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Rao and Wu's rescaling bootstrap, which draws one unit fewer than a stratum has."""
@@ -115,9 +115,9 @@ class Blocks:
         return self.span / (2 * self.length / 3 + 1 / (3 * self.length))
 
     @property
-    def shown(self) -> float:
-        """The fit has moved towards each block, which hides the block's share of the data."""
-        return 1 - (self.length - 1) / self.span
+    def overlap(self) -> float:
+        """The rest of a block."""
+        return (self.length - 1) / self.span
 
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Politis and Romano's circular block bootstrap."""

@@ -13,22 +13,22 @@ from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design
 from pymc_robust.objective import Objective
-from pymc_robust.objective.layout import entry_labels
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.refit import (
     Resampling,
     Workers,
     as_tree,
     check_count,
+    check_workers,
     refit,
     seeds,
+    stored_names,
     tally,
     typical_point,
 )
 from pymc_robust.objective.refit.bags import Bag, Bags
 from pymc_robust.objective.refit.groups import read_locals
-from pymc_robust.objective.refit.tree import stored_names
-from pymc_robust.objective.refit.workers import check_workers
+from pymc_robust.objective.refit.tree import as_columns, column_labels
 
 MAX_SIZE = 10
 PILOT_DRAWS = 1000
@@ -160,7 +160,8 @@ def _parameters(job: Bags, bags: list[Bag]) -> xr.Dataset:
 
     means = np.array([bag.mean for bag in bags])
     squares = np.array([bag.variance for bag in bags]) + (means - means.mean(axis=0)) ** 2
-    plain, pooled = job.moments(job.pilot.theta)[1], squares.mean(axis=0)
+    plain = as_columns(job.objective, job.pilot.theta, job.shared).var(axis=0)
+    pooled = squares.mean(axis=0)
     # A constant entry, as on a correlation matrix's diagonal, has no index.
     with np.errstate(all="ignore"):
         ratio = np.where(job.size * pooled > plain, 2 * plain / (job.size * pooled), np.nan)
@@ -174,10 +175,8 @@ def _parameters(job: Bags, bags: list[Bag]) -> xr.Dataset:
             "mcse_sd": error(squares) / (2 * np.sqrt(pooled)),
             "mcse_mismatch": ratio * error(squares) / pooled,
         }
-    coords = job.objective.rows.coords
-    labels = [label for p in job.shared for label in entry_labels(p.name, p.shape, p.dims, coords)]
     variables = {name: ("parameter", values) for name, values in columns.items()}
-    return xr.Dataset(variables, {"parameter": labels})
+    return xr.Dataset(variables, {"parameter": column_labels(job.objective, job.shared)})
 
 
 def _diagnostics(bags: Mapping[int, Bag]) -> xr.Dataset:

@@ -11,7 +11,7 @@ import xarray as xr
 from pymc_robust.core.arrays import Seed, quoted
 from pymc_robust.core.provenance import stamp
 from pymc_robust.core.tails import MIN_DOF
-from pymc_robust.designs import Design
+from pymc_robust.designs import Design, Independent
 from pymc_robust.designs.resampling import Exchangeable
 from pymc_robust.objective import Objective
 from pymc_robust.objective.likelihood import Names
@@ -20,7 +20,9 @@ from pymc_robust.objective.refit import (
     Workers,
     as_tree,
     check_count,
+    check_workers,
     seeds,
+    stored_names,
     tally,
     typical_point,
 )
@@ -28,8 +30,6 @@ from pymc_robust.objective.refit.information import read_information
 from pymc_robust.objective.refit.maxima import Maxima
 from pymc_robust.objective.refit.multilevel import refuse_hierarchy, refuse_locals
 from pymc_robust.objective.refit.optimum import find_optimum
-from pymc_robust.objective.refit.tree import stored_names
-from pymc_robust.objective.refit.workers import check_workers
 
 MAX_PARAMETERS = 500
 DRAWS_PER_TASK = 25
@@ -151,7 +151,12 @@ def bootstrap_job(
         _check_pseudo_observations(objective, resampling)
     optimum = find_optimum(objective, resampling, prior)
     information = read_information(objective, resampling, optimum)
-    few_units = bool(prior) or not resampling.is_rows
+    rows = isinstance(design, Independent | None) or (
+        isinstance(resampling.resampler, Exchangeable)
+        and len(resampling.grouping) == objective.rows.used.sum()
+    )
+    # The loss-likelihood bootstrap of rows is left exactly as published.
+    few_units = bool(prior) or not rows
     return Maxima(
         objective, resampling, optimum, information, bool(prior), float(concentration), few_units
     )

@@ -13,12 +13,19 @@ from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Units
 from pymc_robust.designs.resampling import Exchangeable
-from pymc_robust.objective import Objective, read_fit
-from pymc_robust.objective.layout import entry_labels
+from pymc_robust.objective import read_fit
 from pymc_robust.objective.likelihood import Names, as_names
-from pymc_robust.objective.refit import Resampling, Warm, Workers, check_count, seeds, tally
+from pymc_robust.objective.refit import (
+    Resampling,
+    Warm,
+    Workers,
+    check_count,
+    check_workers,
+    seeds,
+    tally,
+)
+from pymc_robust.objective.refit.tree import as_columns, column_labels
 from pymc_robust.objective.refit.variants import detached
-from pymc_robust.objective.refit.workers import check_workers
 from pymc_robust.sampling.replicates import POSTERIORS, Replicates, Simulator
 from pymc_robust.stats.estimate import estimate, pose
 from pymc_robust.stats.estimate.problem import Problem
@@ -106,12 +113,12 @@ def check_coverage(
     good = {number: result for number, result in finished.items() if not result.fault}
     origin = "given" if truth else "median over replicates" if simulator else "full-data estimate"
     if target is None:
-        centres = [r.medians for r in good.values()] if simulator else job.values(own, fit.theta)
-        target = np.median(centres, axis=0)
+        medians = [r.medians for r in good.values()]
+        target = np.median(medians if simulator else as_columns(own, fit.theta, names), axis=0)
     result = _count(np.array([r.intervals for r in good.values()]), target)
     details = {"data": "simulated" if simulator else "resampled", "truth": origin, **counts}
     return result.assign_coords(
-        replicate=list(good), parameter=_labels(objective, shapes)
+        replicate=list(good), parameter=column_labels(objective, names)
     ).assign_attrs(
         stamp("check_coverage", problem.units.description, prob=job.prob, kind=kind, **details)
     )
@@ -160,15 +167,6 @@ def _resampled_units(problem: Problem) -> tuple[Units, Resampling]:
         )
     resampler = Exchangeable(grouping.copies, problem.units.dof)
     return problem.units, Resampling(grouping, resampler, problem.units.description)
-
-
-def _labels(objective: Objective, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    dims, coords = objective.model.named_vars_to_dims, objective.rows.coords
-    return [
-        label
-        for name, shape in shapes.items()
-        for label in entry_labels(name, shape, dims.get(name) or (), coords)
-    ]
 
 
 def _count(intervals: Floats, truth: Floats) -> xr.Dataset:

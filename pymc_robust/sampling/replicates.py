@@ -12,6 +12,7 @@ from pymc_robust.designs import Design, Units
 from pymc_robust.objective import Fit, Objective
 from pymc_robust.objective.fit import SAMPLE_DIMS
 from pymc_robust.objective.refit import Refit, Resampling, Warm, refit
+from pymc_robust.objective.refit.tree import as_columns
 from pymc_robust.objective.refit.variants import Repeated, Resampled, on_data
 from pymc_robust.stats.estimate import estimate, pose
 from pymc_robust.stats.moving import moved_draws
@@ -69,11 +70,6 @@ class Replicates:
         fit = refit(self.objective, rng, weights=weights, warm=self.warm, draws=draws)
         return self._intervals(Resampled(self.objective, weights), Repeated(units, counts), fit)
 
-    def values(self, objective: Objective, theta: Floats) -> Floats:
-        """The checked variables on the user's scale: one row a draw, one column an entry."""
-        draws = objective.constrain(theta, self.names).values()
-        return np.hstack([values.reshape(len(theta), -1) for values in draws])
-
     def _intervals(self, objective: Objective, design: Design | None, fit: Refit) -> Replicate:
         from arviz_stats.base import array_stats
 
@@ -86,6 +82,6 @@ class Replicates:
             adjusted = moved_draws(estimate(pose(read, design, self.var_names)))
         except ValueError as error:
             return Replicate(nothing, nothing, fit.attempts, f"`adjust` refused: {error}")
-        draws = np.array([self.values(objective, theta) for theta in (fit.theta, adjusted)])
+        draws = np.array([as_columns(objective, x, self.names) for x in (fit.theta, adjusted)])
         intervals = getattr(array_stats, self.kind)(draws.mT, self.prob, axis=-1)
         return Replicate(intervals, np.median(draws[0], axis=0), fit.attempts, None)

@@ -15,7 +15,6 @@ from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.units import Resampling
 
 MAX_LEVERAGE = 0.5
-NEGLIGIBLE = 0.05
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Allowance:
         heights: Callable[[Floats], Floats],
         axes: Floats,
         spread: Floats,
+        dirichlet: bool,
     ) -> "Allowance":
         """Read each unit's slope and curvature from its log density, `heights`.
 
@@ -47,6 +47,10 @@ class Allowance:
             One row a parameter: its direction, with the others following it.
         spread
             The draws' covariance. Steps that long smooth a kinked loss.
+        dirichlet
+            Whether the weights are Dirichlet. Where the jackknife divides a unit's variance by
+            (1 - leverage)², those divide it by 1 + leverage. Draws with replacement leave units
+            out, and so make up for leverage themselves.
         """
         copies, dof = resampling.grouping.copies, resampling.resampler.dof
         base, precision = heights(0 * axes[0]), np.linalg.inv(spread)
@@ -59,7 +63,8 @@ class Allowance:
             # What the units leave of a curvature of 1 is the prior's.
             leverage = bend.clip(0) / max(bend.clip(0).sum(), length**2) / copies
             squares = (slope / copies - slope.sum() / copies.sum()) ** 2 * copies + 1e-300
-            inflation = squares @ (1 - leverage.clip(max=MAX_LEVERAGE)) ** -2 / squares.sum()
+            pull = (leverage + resampling.resampler.overlap).clip(max=MAX_LEVERAGE)
+            inflation = squares @ ((1 + pull) / (1 - pull) ** 2) / squares.sum()
             return copies @ leverage**2, inflation
 
         concentration = np.array([along(axis)[0] for axis in axes])
@@ -69,18 +74,18 @@ class Allowance:
         uneven, inflation = np.array([along(axis) for axis in directions.T]).T
         own = np.minimum(dof, 2 + 1 / uneven.clip(1e-12))
         factors = scipy.special.stdtrit(own, 0.975) / scipy.special.stdtrit(dof, 0.975)
-        factors *= np.sqrt(inflation / resampling.resampler.shown)
+        factors *= np.sqrt(inflation) if dirichlet else 1
         return cls((directions * factors) @ directions.T, concentration)
 
-    def __call__(self, departure: Floats, dof: float, rng: np.random.Generator) -> Floats:
-        """What to add to a departure from the full fit, if its variance has `dof` degrees."""
-        return np.sqrt(dof / rng.chisquare(dof)) * (self.stretch @ departure) - departure
+
+def tail_scale(dof: float, rng: np.random.Generator) -> float:
+    """The random factor that turns a normal draw into one from Student's t."""
+    return float(np.sqrt(dof / rng.chisquare(dof)))
 
 
-def shifted(objective: Objective, theta: Floats, basis: Floats, shift: Floats) -> Floats:
-    """θ moved by some standard deviations, or by less if a bound has no transform to guard it."""
+def shifted(objective: Objective, theta: Floats, shift: Floats) -> Floats:
+    """θ plus a shift, which is shortened if it crosses a bound that no transform guards."""
     for share in (1, 0.5, 0.25):
-        moved = theta + share * (basis @ shift)
-        if np.abs(shift).max() < NEGLIGIBLE or np.isfinite(objective.logp(moved)):
+        if np.isfinite(objective.logp(moved := theta + share * shift)):
             return moved
     return theta

@@ -5,23 +5,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_robust.core.arrays import Bools, Floats
+from pymc_robust.core.arrays import Floats
 from pymc_robust.core.linalg import normalised
 from pymc_robust.core.tails import MIN_DOF
-from pymc_robust.objective.layout import Parameter
 from pymc_robust.objective.objective import Objective
-from pymc_robust.objective.refit.allowance import Allowance, shifted
+from pymc_robust.objective.refit.allowance import Allowance, shifted, tail_scale
 from pymc_robust.objective.refit.density import compiled_density
 from pymc_robust.objective.refit.groups import Copies, unit_heights
-from pymc_robust.objective.refit.nuts import Warm, sample
+from pymc_robust.objective.refit.nuts import sample
+from pymc_robust.objective.refit.tree import as_columns
 from pymc_robust.objective.refit.units import Resampling
+from pymc_robust.objective.refit.warm import Warm
 from pymc_robust.objective.structure import Locals
 
 LEAST_DRAWS = 250
 
 
 class Bag(NamedTuple):
-    """A bag's share of the draws, and the moments and diagnostics of all that it made."""
+    """A bag's share of the draws, and the moments and diagnostics of all that it made.
+
+    `center` is θ's mean. `mean` and `variance` are the shared parameters', on the user's scale.
+    """
 
     theta: Floats
     center: Floats
@@ -58,49 +62,43 @@ class Bags:
             density = compiled_density(self.objective, self.resampling.by_term(counts))
             fit = sample(density, self.pilot, rng, draws)
             theta, share = fit.theta, fit.theta[kept]
+        values = as_columns(self.objective, theta, self.shared)
         diagnostics = fit.rhat, int(fit.diverging.sum()), fit.attempts, fit.fault
-        return Bag(share, theta.mean(axis=0), *self.moments(theta), *diagnostics)
+        return Bag(share, theta.mean(axis=0), values.mean(axis=0), values.var(axis=0), *diagnostics)
+
+    @property
+    def shared(self) -> list[str]:
+        """The parameters that are not group effects."""
+        return [p.name for p in self.objective.parameters if not self.locals.entries[p.where].any()]
 
     def pool(self, bags: list[Bag], rng: np.random.Generator) -> Floats:
-        """The bags' draws. Unless the units are rows, their centres are moved apart a little.
+        """The bags' draws, with their centres moved apart by the allowance for few units.
 
-        That is the allowance for few units. The bags are few too, which thickens its tails.
+        The bags are few too, which thickens the allowance's tails.
         """
-        if self.resampling.is_rows or len(bags) < 2:
-            return np.concatenate([bag.theta for bag in bags])
-        shared = ~self.locals.entries
-        frame = replace(self.pilot, correlated=shared).frame
-        basis = frame.columns if len(frame.dense) else frame.scale[:, None] * _axes(shared)
-        centers = np.array([bag.center[shared] for bag in bags])
-        departures = np.linalg.solve(basis[shared], (centers - centers.mean(axis=0)).T).T
-
-        def heights(step: Floats) -> Floats:
-            theta = frame.center + basis @ step
-            return unit_heights(self.objective, self.resampling, self.locals, theta)
-
-        spread = np.eye(shared.sum()) + departures.T @ departures / len(bags)
-        allowance = Allowance.measure(self.resampling, heights, normalised(basis[shared]), spread)
-        dof = max(1 / (1 / self.resampling.resampler.dof + 1 / (len(bags) - 1)), MIN_DOF)
+        centers = np.array([bag.center for bag in bags])
+        departures, stretched = self._stretched(centers - centers.mean(axis=0))
+        dof = max(1 / (1 / self.resampling.resampler.dof + 1 / max(len(bags) - 1, 1)), MIN_DOF)
         return np.array(
             [
-                shifted(self.objective, theta, basis, allowance(departure, dof, rng))
-                for bag, departure in zip(bags, departures, strict=True)
+                shifted(self.objective, theta, tail_scale(dof, rng) * further - departure)
+                for bag, departure, further in zip(bags, departures, stretched, strict=True)
                 for theta in bag.theta
             ]
         )
 
-    @property
-    def shared(self) -> list[Parameter]:
-        """The parameters that are not group effects."""
-        return [p for p in self.objective.parameters if not self.locals.entries[p.where].any()]
+    def _stretched(self, departures: Floats) -> tuple[Floats, Floats]:
+        """The shared entries' departures, with group effects following: plain, and stretched."""
+        shared = ~self.locals.entries
+        center, _, dense, basis = replace(self.pilot, correlated=shared).frame
+        if not len(dense):
+            # The pilot's draws are too few to give directions among so many parameters.
+            return departures * shared, departures * shared
+        steps = np.linalg.solve(basis[shared], departures[:, shared].T).T
 
-    def moments(self, theta: Floats) -> tuple[Floats, Floats]:
-        """The mean and variance of each entry of the shared parameters, on the user's scale."""
-        values = self.objective.constrain(theta, [p.name for p in self.shared])
-        flat = np.hstack([draws.reshape(len(theta), -1) for draws in values.values()])
-        return flat.mean(axis=0), flat.var(axis=0)
+        def heights(step: Floats) -> Floats:
+            return unit_heights(self.objective, self.resampling, self.locals, center + basis @ step)
 
-
-def _axes(entries: Bools) -> Floats:
-    """The columns of the identity for some entries."""
-    return 1.0 * (np.arange(len(entries))[:, None] == np.flatnonzero(entries))
+        axes, spread = normalised(basis[shared]), np.eye(len(dense)) + steps.T @ steps / len(steps)
+        allowance = Allowance.measure(self.resampling, heights, axes, spread, dirichlet=False)
+        return steps @ basis.T, steps @ allowance.stretch @ basis.T

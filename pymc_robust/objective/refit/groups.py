@@ -15,8 +15,8 @@ from pymc_robust.core.linalg import normalised
 from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.density import Density, compiled_density
-from pymc_robust.objective.refit.nuts import Warm
 from pymc_robust.objective.refit.units import Resampling
+from pymc_robust.objective.refit.warm import Warm
 from pymc_robust.objective.structure import SHARED, Locals, find_group_effects, find_locals
 
 TRAJECTORIES, LEAPS = 12, 5

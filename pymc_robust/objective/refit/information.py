@@ -40,7 +40,7 @@ def read_information(objective: Objective, resampling: Resampling, optimum: Opti
     def heights(step: Floats) -> Floats:
         return resampling.by_unit(objective.terms(optimum.center + basis @ step)[0])
 
-    allowance = Allowance.measure(resampling, heights, axes, optimum.curvature)
+    allowance = Allowance.measure(resampling, heights, axes, optimum.curvature, dirichlet=True)
     scores = objective.scores(optimum.center, basis)
     sums = np.array([resampling.by_unit(column) for column in scores.T])
     spread = variability(resampling, sums) + root @ optimum.prior @ root

@@ -10,7 +10,7 @@ from pymc_robust.core.arrays import Floats
 from pymc_robust.core.ascent import Surface, ascend
 from pymc_robust.core.linalg import power
 from pymc_robust.objective.objective import Objective
-from pymc_robust.objective.refit.allowance import shifted
+from pymc_robust.objective.refit.allowance import shifted, tail_scale
 from pymc_robust.objective.refit.forecast import Forecast
 from pymc_robust.objective.refit.information import Information
 from pymc_robust.objective.refit.optimum import Optimum, surface
@@ -18,6 +18,7 @@ from pymc_robust.objective.refit.units import Resampling
 
 TOLERANCE = 0.01
 FORECAST_TOLERANCE = 0.02
+NEGLIGIBLE_SHIFT = 0.05
 MAX_REPLICAS = 50
 
 
@@ -74,9 +75,7 @@ class Maxima:
             found[i] = Maximum(z, attempts, "no maximum was found")
             if np.isfinite(z).all():
                 shift = shifts[i] + self._widening(z - self._inverse @ tilts[i], rngs[i])
-                theta = self.optimum.center + self.optimum.basis @ z
-                theta = shifted(self.objective, theta, self.optimum.basis, shift)
-                found[i] = Maximum(theta, attempts, None)
+                found[i] = Maximum(self._theta(z, shift), attempts, None)
         return [found[i] for i in range(len(seeds))]
 
     @cached_property
@@ -108,8 +107,15 @@ class Maxima:
     def _widening(self, z: Floats, rng: np.random.Generator) -> Floats:
         if not self.few_units:
             return 0 * z
-        departure, dof = self.optimum.curvature @ (self._root @ z), self.resampling.resampler.dof
-        return self._root @ self.information.allowance(departure, dof, rng)
+        whitened = self.optimum.curvature @ (self._root @ z)
+        stretched = self._root @ (self.information.allowance.stretch @ whitened)
+        return tail_scale(self.resampling.resampler.dof, rng) * stretched - z
+
+    def _theta(self, z: Floats, shift: Floats) -> Floats:
+        center, basis = self.optimum.center, self.optimum.basis
+        if np.abs(shift).max() < NEGLIGIBLE_SHIFT:
+            return center + basis @ (z + shift)
+        return shifted(self.objective, center + basis @ z, basis @ shift)
 
     def _climb(
         self, weights: Floats, tilt: Floats, start: Floats, rng: np.random.Generator

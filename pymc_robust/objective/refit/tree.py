@@ -1,6 +1,6 @@
-"""Draws of θ as the DataTree that `pm.sample` would give."""
+"""Draws of θ on the user's scale: as a table, or as the DataTree that `pm.sample` would give."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from pymc.backends.arviz import (
 )
 
 from pymc_robust.core.arrays import Floats, Seed, quoted
+from pymc_robust.objective.layout import entry_labels
 from pymc_robust.objective.likelihood import Names, as_names
 from pymc_robust.objective.objective import Objective
 
@@ -31,6 +32,23 @@ def stored_names(objective: Objective, var_names: Names = None) -> list[str]:
             f"`var_names` has {quoted(unknown)}, but the model has {quoted(known, 10)}."
         )
     return names
+
+
+def as_columns(objective: Objective, theta: Floats, names: Sequence[str]) -> Floats:
+    """Some variables, with one row a draw and one column an entry."""
+    return np.hstack(
+        [x.reshape(len(theta), -1) for x in objective.constrain(theta, names).values()]
+    )
+
+
+def column_labels(objective: Objective, names: Sequence[str]) -> list[str]:
+    """A label for each of `as_columns`' columns."""
+    dims, coords = objective.model.named_vars_to_dims, objective.rows.coords
+    return [
+        label
+        for name, values in objective.constrain(objective.start[None], names).items()
+        for label in entry_labels(name, values.shape[1:], dims.get(name) or (), coords)
+    ]
 
 
 def as_tree(

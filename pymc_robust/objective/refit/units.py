@@ -7,7 +7,7 @@ import numpy as np
 from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.designs import Design, Grouping, Independent, Units
 from pymc_robust.designs.base import MIN_UNITS
-from pymc_robust.designs.resampling import Exchangeable, Resampler
+from pymc_robust.designs.resampling import Resampler
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.structure import find_group_effects
 
@@ -55,22 +55,13 @@ class Resampling:
     grouping: Grouping
     resampler: Resampler
     description: str
-    independent: bool = False
 
     @classmethod
     def of(cls, objective: Objective, design: Design | None, theta: Floats) -> "Resampling":
         """Resolve a design at a typical θ, and refuse one that cannot be resampled."""
         units = read_units(objective, design, theta)
         resampler = (design or Independent()).resampler(units)
-        return cls(
-            units.groupings[0], resampler, units.description, isinstance(design, Independent | None)
-        )
-
-    @property
-    def is_rows(self) -> bool:
-        """Whether the units are independent rows, for which the published methods were made."""
-        single = len(self.grouping) == (self.grouping.index >= 0).sum()
-        return self.independent or (single and isinstance(self.resampler, Exchangeable))
+        return cls(units.groupings[0], resampler, units.description)
 
     def by_term(self, weights: Floats) -> Floats:
         """Give each term its unit's weight. A term that the model leaves out gets 0."""
