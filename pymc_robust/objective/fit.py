@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.core.draws import split_rhat
 from pymc_robust.core.provenance import made_by
+from pymc_robust.distributions.curved import MATRIX
 from pymc_robust.objective.calibrated import CALIBRATED, objective_of
 from pymc_robust.objective.layout import Parameter, data_value
 from pymc_robust.objective.likelihood import Names
@@ -92,7 +93,8 @@ def read_fit(idata: Any, model: Any = None, likelihood: Names = None) -> Fit:
 def _plain_posterior(idata: Any) -> xr.Dataset:
     if not isinstance(idata, xr.DataTree):
         raise TypeError(
-            f"Pass the DataTree that `pm.sample` returns, not a {type(idata).__name__}."
+            f"Pass the DataTree that `pm.sample` returns, not a {type(idata).__name__}. "
+            "After `pm.fit`, call `.sample(2000)` on the approximation."
         )
     if "posterior" not in idata.children:
         raise ValueError("The fit has no `posterior` group. Pass all that `pm.sample` returned.")
@@ -108,6 +110,11 @@ def _plain_posterior(idata: Any) -> xr.Dataset:
         raise ValueError(
             f"These draws come from `{method}`, so they are not the model's own posterior. "
             "Pass a plain or tempered posterior, from `pm.sample`."
+        )
+    if "constant_data" in idata.children and MATRIX in idata["constant_data"]:
+        raise ValueError(
+            "These draws come from a `curvature` model, and already allow for a wrong model. "
+            "Pass the fit that `curvature` was given."
         )
     if not set(SAMPLE_DIMS) <= set(posterior.dims):
         raise ValueError("The posterior needs both of the dims `chain` and `draw`.")
@@ -161,7 +168,8 @@ def _check_data(objective: Objective, idata: xr.DataTree) -> None:
             if len(then) != len(now) or not np.allclose(then, now, 1e-6, 0, equal_nan=True):
                 raise ValueError(
                     f"`{name}` differs between the model and the fit's `{group}`: these draws "
-                    "belong to other data. If `pm.set_data` changed it, set it back."
+                    "belong to other data, or to these in another order. If `pm.set_data` changed "
+                    "it, set it back."
                 )
 
 
