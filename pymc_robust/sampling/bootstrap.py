@@ -141,7 +141,7 @@ def bootstrap_job(
     point = typical_point(objective)
     refuse_hierarchy(objective)
     resampling = Resampling.of(objective, design, point)
-    refuse_locals(objective, resampling.grouping, point)
+    refuse_locals(objective, resampling, point)
     if resampling.resampler.dof < MIN_DOF:
         raise ValueError(
             f"Assuming {resampling.description} leaves {resampling.resampler.dof:.1f} degrees of "

@@ -79,8 +79,9 @@ def check_coverage(
     Returns
     -------
     Dataset
-        Over (`posterior`, `parameter`): `coverage`, its standard error `mcse`, its 95% Wilson bounds
-        `lower` and `upper`, and the intervals' median `width`. Also `truth`, and every `interval`.
+        Over (`posterior`, `parameter`): `coverage`, its standard error `mcse`, its 95% Wilson
+        bounds `lower` and `upper`, and the intervals' median `width`. Also `truth`, and every
+        `interval`.
 
     Examples
     --------

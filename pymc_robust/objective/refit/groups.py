@@ -4,7 +4,7 @@ A weight of 2 would give one effect twice the data. Each copy of a group needs i
 the compiled density is evaluated once for the first copies, once for the second, and so on.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -40,9 +40,9 @@ def read_locals(objective: Objective, resampling: Resampling, theta: Floats) -> 
     if tied:
         raise ValueError(
             f"{quoted(p.name for p in tied)} has an effect for each unit of the design, but its "
-            "prior ties the units together, as a zero sum or a random walk does. A unit that is "
-            "drawn twice cannot then have two effects. Give the effects independent priors, or "
-            "use `pmr.adjust`."
+            "prior ties the units together, as a zero sum or a random walk does. The units cannot "
+            "then be resampled with their effects. Use `pmr.adjust`, or give the effects "
+            "independent priors and use `pmr.sample_bagged`."
         )
     return found
 
@@ -94,9 +94,8 @@ class Copies:
             return total, gradient
 
         columns = np.concatenate([np.flatnonzero(self.shared), *(e for _, e in layers)])
-        return density, Warm(
-            self.pilot.theta[:, columns], np.arange(end) < common, self.pilot.level
-        )
+        theta, shared = self.pilot.theta[:, columns], np.arange(end) < common
+        return density, replace(self.pilot, theta=theta, correlated=shared)
 
     def first_copies(self, states: Floats, rng: np.random.Generator) -> Floats:
         """θ for each state. Units that were not drawn have their effects from the pilot."""

@@ -5,10 +5,9 @@ from pytensor.graph import Variable, ancestors
 
 from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.core.linalg import normalised, null_space
-from pymc_robust.designs import Grouping
 from pymc_robust.objective.objective import Objective
-from pymc_robust.objective.refit.units import typical_point
-from pymc_robust.objective.structure import find_locals
+from pymc_robust.objective.refit.groups import read_locals
+from pymc_robust.objective.refit.units import Resampling, typical_point
 
 ADVICE = "Use `pmr.sample_bagged`, which samples each resample's posterior."
 
@@ -23,9 +22,9 @@ def refuse_hierarchy(objective: Objective) -> None:
         )
 
 
-def refuse_locals(objective: Objective, grouping: Grouping, theta: Floats) -> None:
+def refuse_locals(objective: Objective, resampling: Resampling, theta: Floats) -> None:
     """Refuse parameters that belong to single units: no weight on its unit would move one."""
-    entries = find_locals(objective, grouping, theta).entries
+    entries = read_locals(objective, resampling, theta).entries
     if names := [p.name for p in objective.parameters if entries[p.where].any()]:
         raise ValueError(
             f"Each entry of {quoted(names)} belongs to a single unit of the design, as in a "

@@ -10,10 +10,11 @@ from pymc_robust.core.draws import split_rhat
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.density import Density, compiled_density
 from pymc_robust.objective.refit.units import typical_point
-from pymc_robust.objective.refit.warm import Warm
+from pymc_robust.objective.refit.warm import MAX_DEPTH, Warm
 
 MAX_RHAT = 1.05
 MAX_DIVERGENT = 0.01
+RUNAWAY = 100
 # Each attempt's tuning steps, its target acceptance rate, and by how much it is thinned.
 ATTEMPTS = ((150, 0.8, 1), (400, 0.95, 2), (800, 0.99, 4))
 
@@ -30,6 +31,8 @@ class Refit:
         For each chain and draw.
     attempts, level
         How many runs it took, and which of `ATTEMPTS` the last one was.
+    depth
+        Its deepest tree.
     """
 
     chains: Floats
@@ -37,6 +40,7 @@ class Refit:
     diverging: Bools
     attempts: int = 1
     level: int = 0
+    depth: int = MAX_DEPTH
 
     @property
     def theta(self) -> Floats:
@@ -46,7 +50,7 @@ class Refit:
     @property
     def warm(self) -> Warm:
         """A start for refits of similar posteriors."""
-        return Warm(self.theta, level=min(self.level, 1))
+        return Warm(self.theta, level=min(self.level, 1), depth=min(self.depth + 2, MAX_DEPTH))
 
     @cached_property
     def rhat(self) -> float:
@@ -99,9 +103,8 @@ def refit(
     if warm is None:
         starts = np.array([typical_point(objective, rng) for _ in range(20)])
         cold = Warm(starts, np.zeros(objective.size, bool))
-        warm = _run(
-            density, cold, rng, chains, min(max(3 * objective.size, 250), 1000), 500, 0.8
-        ).warm
+        scouting = min(max(3 * objective.size, 250), 1000)
+        warm = _run(density, cold, rng, chains, scouting, 500, 0.8).warm
     return sample(density, warm, rng, draws, chains)
 
 
@@ -115,8 +118,11 @@ def sample(
         )
         if not result.fault and (level or not result.diverging.any()):
             break
-        if np.isfinite(result.rhat):
-            warm = replace(warm, theta=result.theta)
+        if attempt > 1 and (result.theta.std(axis=0) > RUNAWAY * warm.theta.std(axis=0)).any():
+            # The draws have run off again, as they do when a posterior is improper.
+            break
+        theta = result.theta if np.isfinite(result.rhat) else warm.theta
+        warm = replace(warm, theta=theta, depth=min(warm.depth + 1 + level, MAX_DEPTH))
     return result
 
 
@@ -160,6 +166,7 @@ def _run(
         cores=1,
         seed=int(rng.integers(2**63)),
         target_accept=target_accept,
+        maxdepth=warm.depth,
         progress_bar=False,
         return_raw_trace=True,
         blocking=False,
@@ -180,4 +187,5 @@ def _run(
         to_theta(z.reshape(chains, -1, size)[:, tune::thin]),
         column(stats, "logp")[:, ::thin],
         column(stats, "diverging").reshape(chains, draws, thin)[..., 0],
+        depth=int(column(stats, "depth").max()),
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.core.ascent import Summit, Surface, ascend
-from pymc_robust.core.linalg import apply, positive_part, power
+from pymc_robust.core.linalg import apply, normalised, positive_part, power
 from pymc_robust.core.lines import local_curvature
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.units import Resampling, typical_point
@@ -74,21 +74,21 @@ def find_optimum(objective: Objective, resampling: Resampling, prior: bool) -> O
     _check_summit(objective, summit, basis, prior)
     curvature = identity
     for _ in range(ROUNDS):
-        pull = _prior_curvature(objective, center, basis) if prior else 0 * identity
+        pull = positive_part(_prior_curvature(objective, center, basis, prior))
         scores = unit_scores(objective, resampling, center, basis)
         inverse = np.linalg.inv(curvature)
         spread = inverse @ (variability(resampling, scores) + pull) @ inverse
         # Too few units can leave a direction with no spread at all.
         root = apply(spread, lambda v: np.sqrt(v.clip(max(1e-4 * v.max(), 1e-20))))
         basis, expected = basis @ root, root @ curvature @ root
-        measured = _curvature(surface(objective, center, basis, None, prior), objective.size)
+        measured = _whole_curvature(objective, center, basis, prior)
         whiten = power(expected, -0.5)
         values, vectors = np.linalg.eigh(whiten @ measured @ whiten)
         half = power(expected, 0.5) @ vectors
         curvature = (half * np.abs(values).clip(0.1, 10)) @ half.T
         if values[0] > 0.7 and values[-1] < 1.4:
             break
-    pull = _prior_curvature(objective, center, basis) if prior else 0 * identity
+    pull = positive_part(_prior_curvature(objective, center, basis, prior))
     return Optimum(center, basis, curvature, pull)
 
 
@@ -101,8 +101,7 @@ def _climb(objective: Objective, center: Floats, prior: bool) -> tuple[Summit, F
         here = surface(objective, center, basis, None, prior)
         summit = ascend(here, origin, np.eye(size), 1e-3, 10, 100 + 10 * size)
         center = center + basis @ summit.point
-        here = surface(objective, center, basis, None, prior)
-        values, vectors = np.linalg.eigh(_curvature(here, size))
+        values, vectors = np.linalg.eigh(_whole_curvature(objective, center, basis, prior))
         settled = values[0] > 0.3 and values[-1] < 3
         basis = basis @ (vectors / np.sqrt(np.abs(values).clip(1e-2, 1e4))) @ vectors.T
         if settled and summit.converged:
@@ -133,11 +132,21 @@ def _curvature(function: Surface, size: int) -> Floats:
     return np.zeros((size, size))
 
 
-def _prior_curvature(objective: Objective, center: Floats, basis: Floats) -> Floats:
-    def prior(z: Floats) -> tuple[float, Floats]:
-        return 0.0, objective.prior_gradient(center + basis @ z)[1] @ basis
+def _whole_curvature(objective: Objective, center: Floats, basis: Floats, prior: bool) -> Floats:
+    data = _curvature(surface(objective, center, basis, None, False), objective.size)
+    return data + _prior_curvature(objective, center, basis, prior)
 
-    return positive_part(_curvature(prior, objective.size))
+
+def _prior_curvature(objective: Objective, center: Floats, basis: Floats, prior: bool) -> Floats:
+    """Measured along θ's own axes: a lasso's kinks lie there, and would scramble slanted steps."""
+    if not prior:
+        return np.zeros_like(basis)
+    widths = np.linalg.norm(basis, axis=1)
+
+    def function(z: Floats) -> tuple[float, Floats]:
+        return 0.0, objective.prior_gradient(center + widths * z)[1] * widths
+
+    return normalised(basis).T @ _curvature(function, objective.size) @ normalised(basis)
 
 
 def _check_summit(objective: Objective, summit: Summit, basis: Floats, prior: bool) -> None:

@@ -11,6 +11,8 @@ from pymc_robust.core.arrays import Bools, Floats, Ints
 from pymc_robust.core.linalg import apply
 from pymc_robust.objective.refit.density import Density
 
+MAX_DEPTH = 10
+
 
 @dataclass(frozen=True)
 class Warm:
@@ -25,11 +27,14 @@ class Warm:
         draws are enough. By default all.
     level
         The first of the sampler's ever more careful attempts that is worth making.
+    depth
+        The deepest tree that it needs. An improper posterior would use all that it is allowed.
     """
 
     theta: Floats
     correlated: Bools | None = None
     level: int = 0
+    depth: int = MAX_DEPTH
 
     @cached_property
     def frame(self) -> "Frame":
