@@ -63,7 +63,7 @@ class Workers:
         self.job, self.cores, self.progressbar = job, cores, progressbar
         self._executor = executor
         self._pool: ProcessPoolExecutor | None = None
-        self._key, self._tickets = uuid4().hex, count()
+        self._key, self._tickets, self._sent = uuid4().hex, count(), False
 
     def __enter__(self) -> Self:
         return self
@@ -133,6 +133,7 @@ class Workers:
         done: SimpleQueue[Future[remote.Reply]] = SimpleQueue()
         owed: set[str | None] = set()
         losses: Counter[int] = Counter()
+        bounced: dict[int, str] = {}
 
         def submit(place: int, meant_for: str | None = None) -> None:
             payload = self._payload if meant_for else None
@@ -140,6 +141,7 @@ class Workers:
             future = executor.submit(remote.serve, *arguments)
             running[future] = place, meant_for
             owed.add(meant_for)
+            self._sent |= bool(meant_for)
             future.add_done_callback(done.put)
 
         try:
@@ -158,9 +160,17 @@ class Workers:
                 elif (reply := future.result()).error:
                     raise reply.error
                 elif reply.lacks_job:
-                    submit(place, None if reply.worker in owed else reply.worker)
+                    bounced[place] = reply.worker
                 else:
                     yield place, reply.result
+                # The first copies wait until every worker is idle, so that each takes one.
+                if self._sent or not running:
+                    carriers = {w: place for place, w in bounced.items() if w not in owed}
+                    for worker, place in carriers.items():
+                        submit(place, worker)
+                    for place in sorted(bounced.keys() - carriers.values()):
+                        submit(place)
+                    bounced.clear()
         finally:
             for future in running:
                 future.cancel()
