@@ -1,5 +1,6 @@
 """How far a model's density is from the truth, and where."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
@@ -9,8 +10,15 @@ import scipy
 import xarray as xr
 
 from pymc_robust.core.arrays import Floats, Seed, quoted
-from pymc_robust.core.divergences import STANDARD, Generators, divergences, p_value, simulate_null
-from pymc_robust.core.logistic_process import BINS, SCORES, widths
+from pymc_robust.core.divergences import (
+    STANDARD,
+    Generators,
+    check_generator,
+    divergences,
+    p_value,
+    simulate_null,
+)
+from pymc_robust.core.logistic_process import SCORES, widths
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Independent
 from pymc_robust.objective import read_fit
@@ -23,10 +31,11 @@ from pymc_robust.stats.cut.update import Update, update
 from pymc_robust.stats.estimate.problem import resolve_units
 
 LEVEL = 0.05
+MOST_FAR = 0.01
 TAKEN = {
     *STANDARD,
     *SAMPLE_DIMS,
-    *("correction", "stratum_total_variation", "floor", "p_value", "flagged"),
+    *("correction", "stratum_total_variation", "stratum_floor", "floor", "p_value", "flagged"),
     *("model_density", "corrected_density", "value"),
     *("divergence", "stratum", "share", "effective_size", "pit", "width"),
 }
@@ -51,6 +60,9 @@ def discrepancy(
     integral transform (PIT). The parameters come from their posterior, and the correction from its
     own posterior given them: De Blasi and Walker's cut update.
 
+    Censored data are judged as they were recorded: the model must give each bound the right
+    probability, and what lies beyond a bound adds nothing to the distance.
+
     Parameters
     ----------
     idata : DataTree
@@ -61,11 +73,11 @@ def discrepancy(
         fitted mean. A number says into how many parts, so 1 pools them.
     divergence : callable or dict of callables, optional
         More f-divergences. Each is a convex function g of the ratio of the true density to the
-        model's, with g(1) = 0, and gives the model's expectation of g. One with no name is `custom`.
+        model's, with g(1) = 0, and gives the model's expectation of g. A lone one is `custom`.
     predictive : bool
         Whether to draw new data too, from the model's density times the correction.
     draws : int
-        How many of the posterior's draws to use, in all.
+        How many of the posterior's draws to use, in all: 100 or more.
     design : Design, optional
         Which observations are independent. By default all are, given the parameters.
     var_names : None
@@ -82,8 +94,9 @@ def discrepancy(
     Dataset
         Draws of `total_variation`, `hellinger` (the distance, not its square) and `kl`; the `floor`
         that a right model would show for each; a `p_value`, and `flagged` if it is .05 or less;
-        draws of the `correction` over (`stratum`, `pit`), and of `stratum_total_variation`. For
-        identically distributed data, also `model_density` and `corrected_density` over `value`.
+        draws of the `correction` over (`stratum`, `pit`), and of `stratum_total_variation`, which
+        has a `stratum_floor`. For identically distributed data, also `model_density` and
+        `corrected_density` over `value`.
     DataTree
         Instead, with `predictive=True`: that Dataset as the group `discrepancy`, beside
         `posterior_predictive` and `observed_data` for ArviZ's predictive plots.
@@ -93,7 +106,8 @@ def discrepancy(
     >>> result = pmr.discrepancy(idata, model=model)
     >>> bool(result["flagged"])
     True
-    >>> bool(result["total_variation"].mean() > 3 * result["floor"].sel(divergence="total_variation"))
+    >>> floor = result["floor"].sel(divergence="total_variation")
+    >>> bool(result["total_variation"].mean() > 3 * floor)
     True
     """
     if var_names is not None:
@@ -114,6 +128,14 @@ def discrepancy(
     theta = spread_draws(fit, units, (length * np.arange(chains)[:, None] + kept).ravel())
     groups = read_strata(outcome, strata, theta)
     found = update(outcome, groups, units, theta, rng)
+    far = np.average(np.any(outcome.far(fit.theta.mean(axis=0)), axis=0), weights=outcome.mass)
+    if far > MOST_FAR:
+        warnings.warn(
+            f"{far:.0%} of `{outcome.name}` lies over 7 normal scores out in the model's tails. "
+            "Total variation and Hellinger distance hold, but `kl` is only a lower bound, and "
+            "`corrected_density` cannot show the shape out there.",
+            stacklevel=2,
+        )
 
     def by_chain(values: Floats) -> Floats:
         return values.reshape(chains, -1, *values.shape[1:])
@@ -128,6 +150,7 @@ def discrepancy(
         variable=outcome.name,
         discrete=int(outcome.discrete),
         strata=groups.by,
+        far_share=float(far),
     )
     result = result.assign_coords(coords).assign_attrs(attrs)
     if not predictive:
@@ -155,14 +178,9 @@ def _generators(given: Any) -> Generators:
         )
     if taken := [name for name in own if name in TAKEN]:
         raise ValueError(f"The result already has {quoted(taken)}. Give the divergence a new name.")
-    generators = {**STANDARD, **own}
-    at_one = divergences(np.ones((1, BINS)), np.ones(1), generators)
-    if shifted := [name for name, value in at_one.items() if abs(value) > 1e-9]:
-        raise ValueError(
-            f"The divergence {quoted(shifted)} is not 0 at a density ratio of 1, where the model "
-            "is right. Subtract its value there."
-        )
-    return generators
+    for name, generator in own.items():
+        check_generator(name, generator)
+    return {**STANDARD, **own}
 
 
 def _summary(
@@ -177,7 +195,7 @@ def _summary(
     floors = [values.mean() for values in divergences(null, shares, generators).values()]
     corrections, p = by_chain(found.corrections), p_value(found.evidence, null_evidence)
     drawn = divergences(corrections, by_chain(found.shares), generators)
-    each = STANDARD["total_variation"](corrections) @ widths()
+    each, each_null = (STANDARD["total_variation"](own) @ widths() for own in (corrections, null))
     return xr.Dataset(
         {
             **{name: (SAMPLE_DIMS, values) for name, values in drawn.items()},
@@ -186,6 +204,7 @@ def _summary(
             "flagged": p <= LEVEL,
             "correction": ((*SAMPLE_DIMS, "stratum", "pit"), corrections),
             "stratum_total_variation": ((*SAMPLE_DIMS, "stratum"), each),
+            "stratum_floor": ("stratum", each_null.mean(axis=0)),
         },
         coords={
             "divergence": list(generators),

@@ -18,18 +18,20 @@ from tests.known_discrepancies import (
     conjugate_fit,
     fan,
     fan_total_variation,
+    quick,
 )
 
 
 def measure(case, n, seed):
     rng = np.random.default_rng([n, seed])
     model, idata = case.fit(n, rng)
-    result = pmr.discrepancy(idata, model=model, random_seed=rng)
+    result = pmr.discrepancy(idata, model=model, draws=200, random_seed=rng)
     draws = result["total_variation"].values
     low, high = np.quantile(draws, [0.05, 0.95])
     squared = float((result["hellinger"] ** 2).mean())
     return {
         "tv": draws.mean(),
+        "posterior sd": draws.std(),
         "tv error": abs(draws.mean() - case.total_variation),
         "within .03": abs(draws.mean() - case.total_variation) < 0.03,
         "covered": low <= case.total_variation <= high,
@@ -41,17 +43,19 @@ def measure(case, n, seed):
 
 def accuracy(samples=100):
     for name, case in CASES.items():
-        means = pd.DataFrame([measure(case, 2000, seed) for seed in range(samples)]).mean()
-        print(name, means.round(4).to_dict(), flush=True)
+        found = pd.DataFrame([measure(case, 2000, seed) for seed in range(samples)])
+        print(name, found.mean().round(4).to_dict(), f"sd {found['tv'].std():.4f}", flush=True)
 
 
-def growth(samples=5):
+def growth(samples=3):
     for n in (200, 2000, 20_000):
         errors = [measure(c, n, s)["tv error"] for c in CASES.values() for s in range(samples)]
         print(f"n = {n}: mean error in total variation {np.mean(errors):.4f}", flush=True)
     model, idata = linear_fit(*fan(2000, np.random.default_rng(0)))
     found = [pmr.discrepancy(idata, model=model, strata=s)["total_variation"] for s in (None, 1)]
     print(f"fan: {fan_total_variation():.3f}; {found[0].mean():.3f}, pooled {found[1].mean():.3f}")
+    fits = (linear_fit(*fan(100, rng), draws=400) for rng in np.random.default_rng(0).spawn(20))
+    print(f"fans of 100 rows flagged: {sum(quick(*fit)['flagged'].item() for fit in fits)} of 20")
 
 
 def _regression(rng):
@@ -103,7 +107,7 @@ RIGHT = {
 }
 
 
-def alarms(samples=60):
+def alarms(samples=40):
     for name, build in RIGHT.items():
         found = []
         for rng in np.random.default_rng(0).spawn(samples):
@@ -130,11 +134,15 @@ def speed():
         "negative binomial regression": _counts,
     }
     for name, build in builders.items():
-        for n in (1000, 10_000, 100_000):
+        for n in (10_000, 100_000):
             model, idata = build(n, np.random.default_rng(0))
             start = time.process_time()
             pmr.discrepancy(idata, model=model)
             print(f"{name}, n = {n}: {time.process_time() - start:.1f} s", flush=True)
+    model, idata = linear_fit(*fan(10_000, np.random.default_rng(0)), draws=4000)
+    start = time.process_time()
+    pmr.discrepancy(idata, model=model, predictive=True)
+    print(f"normal regression, n = 10000, predictive: {time.process_time() - start:.1f} s")
 
 
 if __name__ == "__main__":
