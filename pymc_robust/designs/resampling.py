@@ -1,6 +1,7 @@
 """Random weights on a design's units, whose sums vary as the design says that the data do."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -46,12 +47,19 @@ class Exchangeable:
 
     def dirichlet(self, rng: np.random.Generator) -> Floats:
         """Rubin's Bayesian bootstrap."""
+        if self._single:
+            weights = rng.standard_exponential(len(self.copies))
+            return np.multiply(weights, 1 / weights.mean(), out=weights)
         weights = _gamma(rng, self.copies)
         return weights * (self.copies.sum() / (weights @ self.copies))
 
     def whole(self) -> Resampler | None:
         """Itself, unless a unit stands for several."""
-        return self if (self.copies == 1).all() else None
+        return self if self._single else None
+
+    @cached_property
+    def _single(self) -> bool:
+        return bool((self.copies == 1).all())
 
 
 @dataclass(frozen=True)
@@ -140,7 +148,5 @@ class Blocks:
 
 def _gamma(rng: np.random.Generator, shape: Floats) -> Floats:
     """Gamma variables of mean 1 that never underflow to 0."""
-    if (shape == 1).all():
-        return rng.standard_exponential(len(shape))
     shape = np.maximum(shape, LEAST_SHAPE)
     return np.maximum(rng.standard_gamma(shape) / shape, 1e-300)

@@ -52,7 +52,8 @@ def sample_bagged(
     """Sample by BayesBag: pool the posteriors of resamples of the data, on one compile.
 
     The pooled covariance is the posterior's plus the sandwich, over `resample_size`. So the
-    intervals are conservative: under a right model the variance doubles.
+    intervals are conservative: under a right model the variance doubles. Where the units or the
+    bags are few, the bags' centres are moved apart, as a Student-t interval is widened.
 
     Parameters
     ----------

@@ -32,7 +32,7 @@ from pymc_robust.objective.refit.multilevel import refuse_hierarchy, refuse_loca
 from pymc_robust.objective.refit.optimum import find_optimum
 
 MAX_PARAMETERS = 500
-DRAWS_PER_TASK = 25
+DRAWS_PER_TASK = 50
 
 
 def sample_bootstrap(
@@ -53,6 +53,7 @@ def sample_bootstrap(
 
     Each draw maximises the log-likelihood under Dirichlet weights on the design's units. The
     draws are independent, and have the sandwich covariance whether or not the model is right.
+    Where few units inform a parameter, they are widened as a Student-t interval is.
 
     Parameters
     ----------
@@ -60,7 +61,7 @@ def sample_bootstrap(
         How many draws to make in all.
     prior : bool
         Whether to add the log prior, with noise that keeps its share of the uncertainty. False
-        gives the loss-likelihood bootstrap.
+        gives the loss-likelihood bootstrap, which for independent rows is not widened.
     concentration : float
         How many units' worth of pseudo-observations from the fitted model to add, as a Dirichlet
         process does. 0 trusts only the data, and a large value leads back to the plain posterior.

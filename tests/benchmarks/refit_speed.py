@@ -6,6 +6,7 @@ Times include reading and compiling the model, but not imports. Each loop is tim
 and a tenth of the others, unless `--whole` is given.
 """
 
+import gc
 import logging
 import sys
 import tracemalloc
@@ -43,6 +44,7 @@ def bootstrap():
     X, y = sm.add_constant(data.exog).to_numpy(), data.endog.to_numpy()
     with pm.Model() as model:
         pm.Poisson("y", pm.math.exp(X @ pm.Normal("b", 0, 10, shape=X.shape[1])), observed=y)
+    gc.collect()
     boot, own = timed(lambda: pmr.sample_bootstrap(1000, model=model, **QUIET))
     full = sm.GLM(y, X, sm.families.Poisson()).fit(cov_type="HC0")
 

@@ -27,7 +27,7 @@ def client():
 def test_a_seed_gives_the_same_draws_whatever_the_workers(fan, client):
     def run(seed=1, **workers):
         given = {"model": fan[0], "random_seed": seed, "progressbar": False}
-        return pmr.sample_bootstrap(110, **given, **workers).posterior["b"]
+        return pmr.sample_bootstrap(210, **given, **workers).posterior["b"]
 
     alone = run(cores=1)
     with ThreadPoolExecutor(2) as threads:
@@ -71,9 +71,9 @@ def test_a_dask_worker_that_dies_loses_no_draw(fan, client, tmp_path):
 
     executor.submit = lambda *arguments: submit(fatal, *arguments)
     given = {"model": fan[0], "random_seed": 1, "progressbar": False}
-    survived = pmr.sample_bootstrap(200, executor=executor, **given)
+    survived = pmr.sample_bootstrap(400, executor=executor, **given)
     assert int(mark.read_text()) not in client.run(os.getpid).values()
-    xr.testing.assert_equal(survived, pmr.sample_bootstrap(200, cores=1, **given))
+    xr.testing.assert_equal(survived, pmr.sample_bootstrap(400, cores=1, **given))
 
 
 def test_a_task_that_an_executor_loses_is_sent_again_but_not_for_ever():

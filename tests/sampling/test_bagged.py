@@ -30,19 +30,19 @@ def bag(y=Y, X=X, bags=4, **options):
     return pmr.sample_bagged(given.pop("draws", 1000), bags=bags, **given)
 
 
-@pytest.mark.parametrize(("size", "count"), [(1, 40), (2, 20)])
-def test_the_covariance_is_the_posteriors_plus_the_sandwich(size, count):
-    result, ols = bag(bags=count, resample_size=size), sm.OLS(Y, X).fit()
+@pytest.mark.parametrize("size", [1, 2])
+def test_the_covariance_is_the_posteriors_plus_the_sandwich(size):
+    result, ols = bag(bags=40, resample_size=size), sm.OLS(Y, X).fit()
     table = result.bagging.to_dataset().sel(parameter=["b[0]", "b[1]"])
     expected = np.sqrt((ols.bse**2 + ols.HC0_se**2) / size)
     assert (abs(table["sd"] - expected) < 3 * table["mcse_sd"]).all()
     assert sd(result, "b") == pytest.approx(table["sd"].values, rel=0.1)
     mismatch = 1 - 2 * ols.bse**2 / (size * expected**2)
     assert not (abs(table["mismatch"] - mismatch) > 3 * table["mcse_mismatch"] + 0.05).any()
-    assert table["mcse_mean"].values == pytest.approx(ols.HC0_se / np.sqrt(count * size), rel=2.2 / count**0.5)
+    assert table["mcse_mean"].values == pytest.approx(ols.HC0_se / np.sqrt(40 * size), rel=0.35)
     assert result.attrs["mismatch_index"] == result.bagging["mismatch"].max() > 0.3
     assert result.bagging["r_hat"].max() <= 1.05
-    assert (np.bincount(result.sample_stats["bag"][0]) == 1000 / count).all()
+    assert (np.bincount(result.sample_stats["bag"][0]) == 25).all()
 
 
 def test_few_clusters_get_the_allowance():

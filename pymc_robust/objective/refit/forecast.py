@@ -65,7 +65,10 @@ class Forecast:
     def __call__(self, weights: list[Floats], tilts: Floats) -> tuple[Floats, Floats]:
         """Each draw's maximum, and a guess at its error: the series' next term, if geometric."""
         size = len(self.gradient)
-        sums = (np.array(weights, np.float32) - 1) @ self.units.T
+        changes = np.empty((len(weights), self.units.shape[1]), np.float32)
+        for row, own in zip(changes, weights, strict=True):
+            np.subtract(own, 1, out=row)
+        sums = changes @ self.units.T
         pull = sums[:, :size] + self.gradient + tilts
         curvatures = np.empty((len(sums), size, size))
         rows, columns = np.triu_indices(size)
