@@ -44,7 +44,7 @@ def ascend(
             return Summit(point, height, True)
         direction = inverse @ gradient
         direction *= min(1, longest / np.abs(direction).max(initial=1e-300))
-        found = _search(surface, point, height, gradient @ direction, direction)
+        found = _search(surface, point, height, float(gradient @ direction), direction)
         if found is None:
             break
         step, change = found[0] - point, gradient - found[2]

@@ -66,20 +66,8 @@ def sample_bagged(
     design : Design, optional
         Which observations are independent, such as `Clustered(df.firm)`. By default, rows are.
         A group that is drawn twice counts as two groups, each with its own effects.
-    var_names : str or list of str, optional
-        The variables to store. By default, the parameters and Deterministics.
-    likelihood : str or list of str, optional
-        The observed variables and Potentials that count as data. By default, the observed ones.
-    model : pymc.Model or bambi.Model, optional
-        By default, that of the `with` block.
-    random_seed : int or Generator, optional
-        The same seed gives the same draws, whatever the workers.
-    progressbar : bool
-        Whether to show progress. Ctrl-C returns the bags that have finished.
-    cores : int, optional
-        How many processes to use. By default up to four, if the work takes long enough.
-    executor : concurrent.futures.Executor, optional
-        Runs the work instead, such as Dask's `client.get_executor()`.
+    var_names, likelihood, model, random_seed, progressbar, cores, executor : optional
+        As for `sample_bootstrap`. Ctrl-C returns the bags that have finished.
 
     Returns
     -------

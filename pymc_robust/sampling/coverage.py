@@ -74,7 +74,7 @@ def check_coverage(
     var_names : str or list of str, optional
         The variables to check. By default those in `truth`, or else all but group effects.
     random_seed, progressbar, cores, executor : optional
-        As for `sample_bagged`.
+        As for `sample_bootstrap`.
 
     Returns
     -------

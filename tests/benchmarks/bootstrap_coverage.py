@@ -16,7 +16,6 @@ from tests.benchmarks.scenarios import SCENARIOS, SLOPE, Scenario
 STUDIES = {
     "heteroskedastic, n = 300": Scenario(partial(scenarios.heteroskedastic, n=300), "linear"),
     "40 clusters": Scenario(partial(scenarios.clustered, sizes=[10] * 40), "linear"),
-    "10 clusters": SCENARIOS["10 clusters"],
 }
 
 

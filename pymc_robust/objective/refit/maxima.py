@@ -125,7 +125,7 @@ class Maxima:
 
         def tilted(z: Floats) -> tuple[float, Floats]:
             value, gradient = function(z)
-            return value + tilt @ z, gradient + tilt
+            return value + float(tilt @ z), gradient + tilt
 
         summit = ascend(tilted, start, self._inverse, TOLERANCE, 10, steps)
         if summit.converged:
@@ -158,7 +158,7 @@ class Maxima:
         objective, copies = self.objective, self.resampling.grouping.copies
         mass, wanted = copies / copies.sum(), 1 / (self.concentration + 1)
         replicas = min(int(1.5 * mass @ mass / wanted) + 1, MAX_REPLICAS)
-        finite = mass @ mass / replicas
+        finite = float(mass @ mass / replicas)
         concentration = (1 - wanted) / max(wanted - finite, 1e-12)
         weights = rng.dirichlet(np.tile(concentration * mass / replicas, replicas))
         step = self.optimum.basis @ self._root @ rng.normal(size=objective.size)

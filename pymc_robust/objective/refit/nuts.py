@@ -55,7 +55,7 @@ class Refit:
     @cached_property
     def rhat(self) -> float:
         """The largest split R-hat of any entry's ranks. NaN if the draws never move."""
-        ranks = self.theta.argsort(axis=0, kind="stable").argsort(axis=0)
+        ranks = self.theta.argsort(axis=0, kind="stable").argsort(axis=0).astype(float)
         moved = np.ptp(self.chains, axis=1).all()
         return float(split_rhat(ranks.reshape(self.chains.shape)).max()) if moved else np.nan
 
@@ -147,7 +147,7 @@ def _run(
 
     def start(seed: int) -> Floats:
         own = np.random.default_rng(seed)
-        return own.normal(size=size) * own.uniform(0.1, 1.5)
+        return np.asarray(own.normal(size=size) * own.uniform(0.1, 1.5))
 
     model = from_pyfunc(
         size,
