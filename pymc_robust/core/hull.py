@@ -14,6 +14,7 @@ from pymc_robust.core.tilting import tilt
 type Conditions = Callable[[Floats], list[Floats]]
 
 RESTARTS = 12
+LEAPS = np.append(0, np.outer(np.geomspace(1, 1e12, 100), [1, -1]))
 
 
 def misfit(conditions: Conditions, theta: Floats) -> float:
@@ -41,11 +42,11 @@ def search(conditions: Conditions, start: Floats) -> tuple[Floats, float]:
     return best, least
 
 
-def safe_jitter(conditions: Conditions, theta: Floats) -> Floats | None:
-    """How far a sampler should jitter each entry of its start, or None if its own ±1 is safe.
+def safe_jitter(conditions: Conditions, theta: Floats) -> Floats:
+    """How far a sampler may jitter each entry of its start: about a posterior sd, and at most 1.
 
-    A start can leave the hull. It can also land where the error in θ swamps the data's own noise,
-    about √n standard errors out: the likelihood is level there, and a chain never comes back.
+    A start farther off can leave the hull. It can also land where the error in θ swamps the data's
+    own noise: the likelihood is level there, and a chain never comes back.
     """
     limit, reach = misfit(conditions, theta) + 2, np.ones(len(theta))
     for entry, axis in enumerate(np.eye(len(theta))):
@@ -53,18 +54,19 @@ def safe_jitter(conditions: Conditions, theta: Floats) -> Floats | None:
             misfit(conditions, theta + sign * reach[entry] * axis) < limit for sign in (-1, 1)
         ):
             reach[entry] /= 2
-    starts = theta + np.random.default_rng(0).uniform(-1, 1, (40, len(theta)))
-    inside = np.mean([misfit(conditions, start) < np.inf for start in starts])
-    rows = min(map(len, conditions(theta)))
-    return None if inside > 0.35 and reach.min() * np.sqrt(rows) > 0.3 else reach
+    return reach
 
 
-def _estimate(conditions: Conditions, theta: Floats) -> Floats:
-    """The generalised method of moments, with its weights renewed at each estimate."""
-    for _ in range(4):
+def _estimate(conditions: Conditions, start: Floats) -> Floats:
+    """The generalised method of moments, with its weights renewed at each estimate.
+
+    Far off, the moments are all but collinear, so the first rounds ignore their correlations.
+    """
+    theta = start
+    for correlated in (False, False, False, True, True):
         if not all(np.isfinite(g * g).all() for g in conditions(theta)):
             break
-        weights = [_whitener(g) for g in conditions(theta)]
+        weights = [_whitener(g, correlated) for g in conditions(theta)]
 
         def gaps(point: Floats, weights: list[Floats] = weights) -> Floats:
             pairs = zip(conditions(point), weights, strict=True)
@@ -73,9 +75,14 @@ def _estimate(conditions: Conditions, theta: Floats) -> Floats:
 
         found = scipy.optimize.least_squares(gaps, theta, x_scale="jac", gtol=None, max_nfev=100)
         theta = found.x
+        # An entry can be so far from its own scale that a small step in it changes nothing.
+        for axis in np.eye(len(theta))[~found.jac.any(axis=0)]:
+            tries = np.where(axis, start, theta) + LEAPS[:, None] * axis
+            theta = min(tries, key=lambda point: np.square(gaps(point)).sum())
     return theta
 
 
-def _whitener(moments: Floats) -> Floats:
+def _whitener(moments: Floats, correlated: bool) -> Floats:
     lengths = np.linalg.norm(moments, axis=0).clip(1e-150)
-    return whitener((moments / lengths).T @ (moments / lengths)) / lengths[:, None]
+    gram = (moments / lengths).T @ (moments / lengths) if correlated else np.eye(len(lengths))
+    return whitener(gram) / lengths[:, None]

@@ -29,18 +29,17 @@ def start_inside(model: pm.Model, name: str, new: Variable, params: list[Variabl
     conditions = point.function(graphs)
     nearby = point.start + np.random.default_rng(0).uniform(0, 0.1, len(point.start))
     # Group effects that are built from more entries than they have count by their own size.
-    counts = [sum(v.size for v in point.function(own)(nearby))]
+    counts = [sum(point.initial[model.rvs_to_values[rv].name].size for rv in own)]
     if (given := [p for p in params if rvs_in_graph(p)]) and _free(model, given) == own:
         counts.append(sum(v.size for v in point.function(given)(nearby)))
     with np.errstate(all="ignore"):
         _check_shape(name, conditions(nearby)[0], min(counts), own)
         theta, misfit = hull.search(conditions, point.start)
         _check_found(name, [conditions(at)[0] for at in (theta, nearby)], misfit)
-        for rv, value in zip(free, point.function(free)(theta), strict=True):
-            model.set_initval(rv, value)
-        if (reach := hull.safe_jitter(conditions, theta)) is not None:
-            for rv, part in zip(free, point.split(reach).values(), strict=True):
-                narrow_jitter(model, rv, part)
+        reach = point.split(hull.safe_jitter(conditions, theta))
+    for rv, value, part in zip(free, point.function(free)(theta), reach.values(), strict=True):
+        model.set_initval(rv, value)
+        narrow_jitter(model, rv, part)
 
 
 def _moments(rv: Variable) -> Variable:
