@@ -1,6 +1,7 @@
 """Random weights on a design's units, whose sums vary as the design says that the data do."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -17,11 +18,15 @@ class Resampler(Protocol):
     def dof(self) -> float:
         """The degrees of freedom of the variance that the weights give."""
 
+    @property
+    def overlap(self) -> float:
+        """The share of the other units that is weighted together with each, as in a block."""
+
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Draw with replacement `size` times as much data. The weights have mean `size`."""
 
-    def dirichlet(self, rng: np.random.Generator, dispersion: Floats | float = 1) -> Floats:
-        """Draw positive weights of mean 1, with their variance multiplied by `dispersion`."""
+    def dirichlet(self, rng: np.random.Generator) -> Floats:
+        """Draw positive weights of mean 1."""
 
     def whole(self) -> "Resampler | None":
         """A resampler whose counts are whole numbers, if one has nearly the same variance."""
@@ -33,20 +38,28 @@ class Exchangeable:
 
     copies: Floats
     dof: float
+    overlap: float = 0
 
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Efron's bootstrap."""
         total = self.copies.sum()
         return rng.multinomial(max(round(size * total), 1), self.copies / total) / self.copies
 
-    def dirichlet(self, rng: np.random.Generator, dispersion: Floats | float = 1) -> Floats:
+    def dirichlet(self, rng: np.random.Generator) -> Floats:
         """Rubin's Bayesian bootstrap."""
-        weights = _gamma(rng, self.copies / dispersion)
+        if self._single:
+            weights = rng.standard_exponential(len(self.copies))
+            return np.multiply(weights, 1 / weights.mean(), out=weights)
+        weights = _gamma(rng, self.copies)
         return weights * (self.copies.sum() / (weights @ self.copies))
 
     def whole(self) -> Resampler | None:
         """Itself, unless a unit stands for several."""
-        return self if (self.copies == 1).all() else None
+        return self if self._single else None
+
+    @cached_property
+    def _single(self) -> bool:
+        return bool((self.copies == 1).all())
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,7 @@ class Stratified:
     stratum: Ints
     factor: Floats
     rescaled: bool = True
+    overlap: float = 0
 
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Rao and Wu's rescaling bootstrap, which draws one unit fewer than a stratum has."""
@@ -74,10 +88,10 @@ class Stratified:
         shrink = np.sqrt(self.factor * drawn / (size * sampled)).clip(max=1)[self.stratum]
         return size * (1 + shrink * (counts * (sampled / drawn)[self.stratum] - 1))
 
-    def dirichlet(self, rng: np.random.Generator, dispersion: Floats | float = 1) -> Floats:
+    def dirichlet(self, rng: np.random.Generator) -> Floats:
         """A Dirichlet in each stratum, of the concentration that gives the stratum's factor."""
         sampled = np.bincount(self.stratum, self.copies)[self.stratum]
-        factor = np.maximum(self.factor[self.stratum] * dispersion, 1e-12)
+        factor = np.maximum(self.factor[self.stratum], 1e-12)
         weights = _gamma(rng, self.copies * (1 / factor - 1 / sampled))
         return weights * sampled / np.bincount(self.stratum, weights * self.copies)[self.stratum]
 
@@ -108,6 +122,11 @@ class Blocks:
         """Those of the Bartlett kernel."""
         return self.span / (2 * self.length / 3 + 1 / (3 * self.length))
 
+    @property
+    def overlap(self) -> float:
+        """The rest of a block."""
+        return (self.length - 1) / self.span
+
     def counts(self, rng: np.random.Generator, size: float = 1) -> Floats:
         """Politis and Romano's circular block bootstrap."""
         total = max(round(size * self.span), 1)
@@ -115,10 +134,9 @@ class Blocks:
         covered = (starts[:, None] + np.arange(self.length)).ravel()[:total] % self.span
         return np.bincount(covered, minlength=self.span)[self.steps].astype(float)
 
-    def dirichlet(self, rng: np.random.Generator, dispersion: Floats | float = 1) -> Floats:
+    def dirichlet(self, rng: np.random.Generator) -> Floats:
         """A Dirichlet on the blocks: a time's weight is the sum of those that cover it."""
-        shape = 1 / (self.length * np.mean(dispersion))
-        blocks = rng.standard_gamma(shape, self.span)
+        blocks = rng.standard_gamma(1 / self.length, self.span)
         totals = np.concatenate([blocks[-self.length :], blocks]).cumsum()
         weights = (totals[self.length :] - totals[: -self.length])[self.steps]
         return weights / weights.mean()
@@ -130,7 +148,5 @@ class Blocks:
 
 def _gamma(rng: np.random.Generator, shape: Floats) -> Floats:
     """Gamma variables of mean 1 that never underflow to 0."""
-    if (shape == 1).all():
-        return rng.standard_exponential(len(shape))
     shape = np.maximum(shape, LEAST_SHAPE)
     return np.maximum(rng.standard_gamma(shape) / shape, 1e-300)

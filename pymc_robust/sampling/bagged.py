@@ -13,22 +13,22 @@ from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design
 from pymc_robust.objective import Objective
-from pymc_robust.objective.layout import entry_labels
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.refit import (
     Resampling,
     Workers,
     as_tree,
     check_count,
+    check_workers,
     refit,
     seeds,
+    stored_names,
     tally,
     typical_point,
 )
 from pymc_robust.objective.refit.bags import Bag, Bags
 from pymc_robust.objective.refit.groups import read_locals
-from pymc_robust.objective.refit.tree import stored_names
-from pymc_robust.objective.refit.workers import check_workers
+from pymc_robust.objective.refit.tree import as_columns, column_labels
 
 MAX_SIZE = 10
 PILOT_DRAWS = 1000
@@ -52,7 +52,8 @@ def sample_bagged(
     """Sample by BayesBag: pool the posteriors of resamples of the data, on one compile.
 
     The pooled covariance is the posterior's plus the sandwich, over `resample_size`. So the
-    intervals are conservative: under a right model the variance doubles.
+    intervals are conservative: under a right model the variance doubles. Where the units or the
+    bags are few, the bags' centres are moved apart, as a Student-t interval is widened.
 
     Parameters
     ----------
@@ -65,20 +66,8 @@ def sample_bagged(
     design : Design, optional
         Which observations are independent, such as `Clustered(df.firm)`. By default, rows are.
         A group that is drawn twice counts as two groups, each with its own effects.
-    var_names : str or list of str, optional
-        The variables to store. By default, the parameters and Deterministics.
-    likelihood : str or list of str, optional
-        The observed variables and Potentials that count as data. By default, the observed ones.
-    model : pymc.Model or bambi.Model, optional
-        By default, that of the `with` block.
-    random_seed : int or Generator, optional
-        The same seed gives the same draws, whatever the workers.
-    progressbar : bool
-        Whether to show progress. Ctrl-C returns the bags that have finished.
-    cores : int, optional
-        How many processes to use. By default up to four, if the work takes long enough.
-    executor : concurrent.futures.Executor, optional
-        Runs the work instead, such as Dask's `client.get_executor()`.
+    var_names, likelihood, model, random_seed, progressbar, cores, executor : optional
+        As for `sample_bootstrap`. Ctrl-C returns the bags that have finished.
 
     Returns
     -------
@@ -120,7 +109,7 @@ def sample_bagged(
         mismatch_index=float(np.fmax.reduce(bagging["mismatch"].values)),
         **counts,
     )
-    theta = np.concatenate([bag.theta for bag in good.values()])
+    theta = job.pool(list(good.values()), rng)
     stats = {"bag": np.repeat(list(good), [shares[number] for number in good])[None]}
     tree = as_tree(objective, theta[None], attrs, stats, rng, var_names)
     tree["bagging"] = bagging.assign_attrs(attrs)
@@ -160,7 +149,8 @@ def _parameters(job: Bags, bags: list[Bag]) -> xr.Dataset:
 
     means = np.array([bag.mean for bag in bags])
     squares = np.array([bag.variance for bag in bags]) + (means - means.mean(axis=0)) ** 2
-    plain, pooled = job.moments(job.pilot.theta)[1], squares.mean(axis=0)
+    plain = as_columns(job.objective, job.pilot.theta, job.shared).var(axis=0)
+    pooled = squares.mean(axis=0)
     # A constant entry, as on a correlation matrix's diagonal, has no index.
     with np.errstate(all="ignore"):
         ratio = np.where(job.size * pooled > plain, 2 * plain / (job.size * pooled), np.nan)
@@ -174,10 +164,8 @@ def _parameters(job: Bags, bags: list[Bag]) -> xr.Dataset:
             "mcse_sd": error(squares) / (2 * np.sqrt(pooled)),
             "mcse_mismatch": ratio * error(squares) / pooled,
         }
-    coords = job.objective.rows.coords
-    labels = [label for p in job.shared for label in entry_labels(p.name, p.shape, p.dims, coords)]
     variables = {name: ("parameter", values) for name, values in columns.items()}
-    return xr.Dataset(variables, {"parameter": labels})
+    return xr.Dataset(variables, {"parameter": column_labels(job.objective, job.shared)})
 
 
 def _diagnostics(bags: Mapping[int, Bag]) -> xr.Dataset:

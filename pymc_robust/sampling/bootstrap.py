@@ -20,7 +20,9 @@ from pymc_robust.objective.refit import (
     Workers,
     as_tree,
     check_count,
+    check_workers,
     seeds,
+    stored_names,
     tally,
     typical_point,
 )
@@ -28,11 +30,9 @@ from pymc_robust.objective.refit.information import read_information
 from pymc_robust.objective.refit.maxima import Maxima
 from pymc_robust.objective.refit.multilevel import refuse_hierarchy, refuse_locals
 from pymc_robust.objective.refit.optimum import find_optimum
-from pymc_robust.objective.refit.tree import stored_names
-from pymc_robust.objective.refit.workers import check_workers
 
 MAX_PARAMETERS = 500
-DRAWS_PER_TASK = 25
+DRAWS_PER_TASK = 50
 
 
 def sample_bootstrap(
@@ -53,6 +53,7 @@ def sample_bootstrap(
 
     Each draw maximises the log-likelihood under Dirichlet weights on the design's units. The
     draws are independent, and have the sandwich covariance whether or not the model is right.
+    Where few units inform a parameter, they are widened as a Student-t interval is.
 
     Parameters
     ----------
@@ -60,7 +61,7 @@ def sample_bootstrap(
         How many draws to make in all.
     prior : bool
         Whether to add the log prior, with noise that keeps its share of the uncertainty. False
-        gives the loss-likelihood bootstrap.
+        gives the loss-likelihood bootstrap, which for independent rows is not widened.
     concentration : float
         How many units' worth of pseudo-observations from the fitted model to add, as a Dirichlet
         process does. 0 trusts only the data, and a large value leads back to the plain posterior.
@@ -141,7 +142,7 @@ def bootstrap_job(
     point = typical_point(objective)
     refuse_hierarchy(objective)
     resampling = Resampling.of(objective, design, point)
-    refuse_locals(objective, resampling.grouping, point)
+    refuse_locals(objective, resampling, point)
     if resampling.resampler.dof < MIN_DOF:
         raise ValueError(
             f"Assuming {resampling.description} leaves {resampling.resampler.dof:.1f} degrees of "
@@ -151,12 +152,14 @@ def bootstrap_job(
         _check_pseudo_observations(objective, resampling)
     optimum = find_optimum(objective, resampling, prior)
     information = read_information(objective, resampling, optimum)
-    grouping = resampling.grouping
     rows = isinstance(design, Independent | None) or (
-        len(grouping) == objective.rows.used.sum() and resampling.resampler.dof > len(grouping) / 2
+        isinstance(resampling.resampler, Exchangeable)
+        and len(resampling.grouping) == objective.rows.used.sum()
     )
+    # The loss-likelihood bootstrap of rows is left exactly as published.
+    few_units = bool(prior) or not rows
     return Maxima(
-        objective, resampling, optimum, information, bool(prior), float(concentration), not rows
+        objective, resampling, optimum, information, bool(prior), float(concentration), few_units
     )
 
 

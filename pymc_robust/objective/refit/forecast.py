@@ -10,7 +10,6 @@ from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.optimum import Optimum, surface, unit_scores
 from pymc_robust.objective.refit.units import Resampling
 
-LEAST_TERMS = 2000
 MAX_PARAMETERS = 30
 MAX_CELLS = 30_000_000
 
@@ -39,7 +38,7 @@ class Forecast:
         """Measure the derivatives, or give None if that would not repay its time and memory."""
         size, (center, basis) = objective.size, (optimum.center, optimum.basis)
         shape = (size * (size + 3) // 2, len(resampling.grouping))
-        if len(objective.rows) < LEAST_TERMS or size > MAX_PARAMETERS or np.prod(shape) > MAX_CELLS:
+        if size > MAX_PARAMETERS or np.prod(shape) > MAX_CELLS:
             return None
         function, axes = surface(objective, center, basis, None, prior), np.eye(size)
         scores, gradient = (
@@ -66,7 +65,10 @@ class Forecast:
     def __call__(self, weights: list[Floats], tilts: Floats) -> tuple[Floats, Floats]:
         """Each draw's maximum, and a guess at its error: the series' next term, if geometric."""
         size = len(self.gradient)
-        sums = (np.array(weights, np.float32) - 1) @ self.units.T
+        changes = np.empty((len(weights), self.units.shape[1]), np.float32)
+        for row, own in zip(changes, weights, strict=True):
+            np.subtract(own, 1, out=row)
+        sums = changes @ self.units.T
         pull = sums[:, :size] + self.gradient + tilts
         curvatures = np.empty((len(sums), size, size))
         rows, columns = np.triu_indices(size)

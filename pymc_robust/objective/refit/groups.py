@@ -4,7 +4,8 @@ A weight of 2 would give one effect twice the data. Each copy of a group needs i
 the compiled density is evaluated once for the first copies, once for the second, and so on.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.objective.effects import find_group_effects
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.density import Density, compiled_density
-from pymc_robust.objective.refit.nuts import Warm
 from pymc_robust.objective.refit.units import Resampling
+from pymc_robust.objective.refit.warm import Warm
 from pymc_robust.objective.structure import SHARED, Locals, find_locals
 
 TRAJECTORIES, LEAPS = 12, 5
@@ -39,11 +40,20 @@ def read_locals(objective: Objective, resampling: Resampling, theta: Floats) -> 
     if tied:
         raise ValueError(
             f"{quoted(p.name for p in tied)} has an effect for each unit of the design, but its "
-            "prior ties the units together, as a zero sum or a random walk does. A unit that is "
-            "drawn twice cannot then have two effects. Give the effects independent priors, or "
-            "use `pmr.adjust`."
+            "prior ties the units together, as a zero sum or a random walk does. The units cannot "
+            "then be resampled with their effects. Use `pmr.adjust`, or give the effects "
+            "independent priors and use `pmr.sample_bagged`."
         )
     return found
+
+
+def unit_heights(
+    objective: Objective, resampling: Resampling, own: Locals, theta: Floats
+) -> Floats:
+    """Each unit's log density: that of its data and of its effects."""
+    data = resampling.by_unit(objective.terms(theta)[0])
+    prior = np.where(own.prior_unit < 0, 0, objective.prior_gradient(theta)[0])
+    return data + np.bincount(own.prior_unit.clip(0), prior, len(data))
 
 
 @dataclass(frozen=True)
@@ -84,9 +94,8 @@ class Copies:
             return total, gradient
 
         columns = np.concatenate([np.flatnonzero(self.shared), *(e for _, e in layers)])
-        return density, Warm(
-            self.pilot.theta[:, columns], np.arange(end) < common, self.pilot.level
-        )
+        theta, shared = self.pilot.theta[:, columns], np.arange(end) < common
+        return density, replace(self.pilot, theta=theta, correlated=shared)
 
     def first_copies(self, states: Floats, rng: np.random.Generator) -> Floats:
         """θ for each state. Units that were not drawn have their effects from the pilot."""
@@ -104,10 +113,11 @@ class Copies:
         absent = np.flatnonzero(~self.shared & (self.counts[self.locals.unit.clip(0)] == 0))
         unit, units = self.locals.unit[absent], len(self.counts)
         density, theta = compiled_density(self.objective), theta.copy()
+        heights = partial(unit_heights, self.objective, self.resampling, self.locals)
         slopes = np.array([density(point)[1][absent] for point in self.pilot.theta[::10]])
         scale = np.mean(slopes**2, axis=0) ** -0.5 * np.bincount(unit)[unit] ** -0.25
         for point in theta:
-            height, slope = self._heights(point), density(point)[1][absent]
+            height, slope = heights(point), density(point)[1][absent]
             for _ in range(TRAJECTORIES):
                 step = scale * np.exp(rng.uniform(-2, 0, units))[unit]
                 trial, pull, momentum = point.copy(), slope, rng.normal(size=len(absent))
@@ -118,7 +128,7 @@ class Copies:
                         trial[absent] += step * momentum
                         pull = density(trial)[1][absent]
                         momentum += step * pull / 2
-                    reached = self._heights(trial)
+                    reached = heights(trial)
                     after = reached - np.bincount(unit, momentum**2, units) / 2
                     accept = after - before > -rng.exponential(size=units)
                 point[absent] = np.where(accept[unit], trial[absent], point[absent])
@@ -135,9 +145,3 @@ class Copies:
     def _layer(self, copy: int) -> tuple[Floats, Ints]:
         drawn = self.counts > copy
         return drawn.astype(float), np.flatnonzero(~self.shared & drawn[self.locals.unit.clip(0)])
-
-    def _heights(self, theta: Floats) -> Floats:
-        """Each unit's log density: that of its data and of its effects."""
-        prior = np.where(self.locals.prior_unit < 0, 0, self.objective.prior_gradient(theta)[0])
-        data = self.resampling.by_unit(self.objective.terms(theta)[0])
-        return data + np.bincount(self._prior_unit, prior, len(data))

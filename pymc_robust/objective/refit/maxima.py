@@ -10,6 +10,7 @@ from pymc_robust.core.arrays import Floats
 from pymc_robust.core.ascent import Surface, ascend
 from pymc_robust.core.linalg import power
 from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.refit.allowance import shifted, tail_scale
 from pymc_robust.objective.refit.forecast import Forecast
 from pymc_robust.objective.refit.information import Information
 from pymc_robust.objective.refit.optimum import Optimum, surface
@@ -17,6 +18,7 @@ from pymc_robust.objective.refit.units import Resampling
 
 TOLERANCE = 0.01
 FORECAST_TOLERANCE = 0.02
+NEGLIGIBLE_SHIFT = 0.05
 MAX_REPLICAS = 50
 
 
@@ -37,7 +39,7 @@ class Maxima:
     concentration
         The total weight of pseudo-observations from the model, in units.
     few_units
-        Whether to widen the weights for each unit's leverage, and give them Student-t tails.
+        Whether to make the allowance for few units.
     """
 
     objective: Objective
@@ -51,7 +53,7 @@ class Maxima:
     def __call__(self, seeds: list[int]) -> list[Maximum]:
         """One draw for each seed."""
         rngs, size = [np.random.default_rng(seed) for seed in seeds], self.objective.size
-        weights = [self._weights(rng) for rng in rngs]
+        weights = [self.resampling.resampler.dirichlet(rng) for rng in rngs]
         noise = np.array([rng.normal(size=size) for rng in rngs])
         tilts, shifts = (noise @ matrix.T for matrix in self._prior_noise)
         kept = self.information.noise
@@ -70,8 +72,10 @@ class Maxima:
                 z, attempts = self._climb(weights[i], tilts[i], starts[i], rngs[i])
             if i == audited:
                 sure &= np.abs(z - starts[i]).max() < 1.5 * FORECAST_TOLERANCE
-            fault = None if np.isfinite(z).all() else "no maximum was found"
-            found[i] = Maximum(self._shifted(z, shifts[i]), attempts, fault)
+            found[i] = Maximum(z, attempts, "no maximum was found")
+            if np.isfinite(z).all():
+                shift = shifts[i] + self._widening(z - self._inverse @ tilts[i], rngs[i])
+                found[i] = Maximum(self._theta(z, shift), attempts, None)
         return [found[i] for i in range(len(seeds))]
 
     @cached_property
@@ -100,12 +104,18 @@ class Maxima:
         shift = self._root @ directions * np.sqrt(shares)
         return self.optimum.curvature @ shift * (1 - shares), shift * shares
 
-    def _weights(self, rng: np.random.Generator) -> Floats:
-        resampler = self.resampling.resampler
+    def _widening(self, z: Floats, rng: np.random.Generator) -> Floats:
         if not self.few_units:
-            return resampler.dirichlet(rng)
-        tails = resampler.dof / rng.chisquare(resampler.dof)
-        return resampler.dirichlet(rng, tails / (1 - self.information.leverage) ** 2)
+            return 0 * z
+        whitened = self.optimum.curvature @ (self._root @ z)
+        stretched = self._root @ (self.information.allowance.stretch @ whitened)
+        return tail_scale(self.resampling.resampler.dof, rng) * stretched - z
+
+    def _theta(self, z: Floats, shift: Floats) -> Floats:
+        center, basis = self.optimum.center, self.optimum.basis
+        if np.abs(shift).max() < NEGLIGIBLE_SHIFT:
+            return center + basis @ (z + shift)
+        return shifted(self.objective, center + basis @ z, basis @ shift)
 
     def _climb(
         self, weights: Floats, tilt: Floats, start: Floats, rng: np.random.Generator
@@ -115,7 +125,7 @@ class Maxima:
 
         def tilted(z: Floats) -> tuple[float, Floats]:
             value, gradient = function(z)
-            return value + tilt @ z, gradient + tilt
+            return value + float(tilt @ z), gradient + tilt
 
         summit = ascend(tilted, start, self._inverse, TOLERANCE, 10, steps)
         if summit.converged:
@@ -124,14 +134,6 @@ class Maxima:
         start = rng.normal(0, 0.1, len(start))
         summit = ascend(function, start, self._inverse, TOLERANCE, 1, 4 * steps)
         return summit.point + (self._inverse @ tilt if summit.converged else np.nan), 2
-
-    def _shifted(self, z: Floats, shift: Floats) -> Floats:
-        """θ at z plus noise, which is shortened if it crosses a bound that no transform guards."""
-        for share in (1, 0.5, 0.25, 0):
-            theta = self.optimum.center + self.optimum.basis @ (z + share * shift)
-            if np.abs(shift).max() < TOLERANCE or np.isfinite(self.objective.logp(theta)):
-                break
-        return theta
 
     def _surface(self, weights: Floats, rng: np.random.Generator) -> Surface:
         frame, weights = (self.optimum.center, self.optimum.basis), self.resampling.by_term(weights)
@@ -156,7 +158,7 @@ class Maxima:
         objective, copies = self.objective, self.resampling.grouping.copies
         mass, wanted = copies / copies.sum(), 1 / (self.concentration + 1)
         replicas = min(int(1.5 * mass @ mass / wanted) + 1, MAX_REPLICAS)
-        finite = mass @ mass / replicas
+        finite = float(mass @ mass / replicas)
         concentration = (1 - wanted) / max(wanted - finite, 1e-12)
         weights = rng.dirichlet(np.tile(concentration * mass / replicas, replicas))
         step = self.optimum.basis @ self._root @ rng.normal(size=objective.size)

@@ -1,6 +1,5 @@
 """One posterior by nutpie's NUTS: started warm, checked on its own, and retried if it fails."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,50 +10,13 @@ from pymc_robust.core.draws import split_rhat
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.density import Density, compiled_density
 from pymc_robust.objective.refit.units import typical_point
+from pymc_robust.objective.refit.warm import MAX_DEPTH, Warm
 
 MAX_RHAT = 1.05
 MAX_DIVERGENT = 0.01
+RUNAWAY = 100
 # Each attempt's tuning steps, its target acceptance rate, and by how much it is thinned.
 ATTEMPTS = ((150, 0.8, 1), (400, 0.95, 2), (800, 0.99, 4))
-
-
-@dataclass(frozen=True)
-class Warm:
-    """Draws from a similar posterior, which give a refit its start and its coordinates.
-
-    Attributes
-    ----------
-    theta
-        One row a draw.
-    correlated
-        The entries whose correlations are undone. By default all, if the draws are enough.
-    level
-        The first of `ATTEMPTS` that is worth making.
-    """
-
-    theta: Floats
-    correlated: Bools | None = None
-    level: int = 0
-
-    def maps(self) -> tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]:
-        """The maps from round coordinates to θ, and from θ's gradient to theirs."""
-        center, scale = self.theta.mean(axis=0), self.theta.std(axis=0)
-        scale = np.where(scale > 0, scale, 1.0)
-        dense = np.arange(len(scale))[slice(None) if self.correlated is None else self.correlated]
-        if not 1 < len(dense) <= len(self.theta) / 5:
-            return lambda z: center + scale * z, lambda gradient: scale * gradient
-        standard = (self.theta - center)[:, dense] / scale[dense]
-        values, vectors = np.linalg.eigh(standard.T @ standard / len(standard))
-        root = scale[dense, None] * (vectors * np.sqrt(values.clip(1e-12))) @ vectors.T
-        if len(dense) == len(scale):
-            return lambda z: center + root @ z, lambda gradient: gradient @ root
-
-        def stretch(vector: Floats, matrix: Floats) -> Floats:
-            result = scale * vector
-            result[dense] = matrix @ vector[dense]
-            return result
-
-        return lambda z: center + stretch(z, root), lambda gradient: stretch(gradient, root.T)
 
 
 @dataclass(frozen=True)
@@ -69,6 +31,8 @@ class Refit:
         For each chain and draw.
     attempts, level
         How many runs it took, and which of `ATTEMPTS` the last one was.
+    depth
+        Its deepest tree.
     """
 
     chains: Floats
@@ -76,6 +40,7 @@ class Refit:
     diverging: Bools
     attempts: int = 1
     level: int = 0
+    depth: int = MAX_DEPTH
 
     @property
     def theta(self) -> Floats:
@@ -85,12 +50,12 @@ class Refit:
     @property
     def warm(self) -> Warm:
         """A start for refits of similar posteriors."""
-        return Warm(self.theta, level=min(self.level, 1))
+        return Warm(self.theta, level=min(self.level, 1), depth=min(self.depth + 2, MAX_DEPTH))
 
     @cached_property
     def rhat(self) -> float:
         """The largest split R-hat of any entry's ranks. NaN if the draws never move."""
-        ranks = self.theta.argsort(axis=0, kind="stable").argsort(axis=0)
+        ranks = self.theta.argsort(axis=0, kind="stable").argsort(axis=0).astype(float)
         moved = np.ptp(self.chains, axis=1).all()
         return float(split_rhat(ranks.reshape(self.chains.shape)).max()) if moved else np.nan
 
@@ -138,7 +103,8 @@ def refit(
     if warm is None:
         starts = np.array([typical_point(objective, rng) for _ in range(20)])
         cold = Warm(starts, np.zeros(objective.size, bool))
-        warm = _run(density, cold, rng, chains, max(draws, 250), 500, 0.8).warm
+        scouting = min(max(3 * objective.size, 250), 1000)
+        warm = _run(density, cold, rng, chains, scouting, 500, 0.8).warm
     return sample(density, warm, rng, draws, chains)
 
 
@@ -152,8 +118,11 @@ def sample(
         )
         if not result.fault and (level or not result.diverging.any()):
             break
-        if np.isfinite(result.rhat):
-            warm = replace(warm, theta=result.theta)
+        if attempt > 1 and (result.theta.std(axis=0) > RUNAWAY * warm.theta.std(axis=0)).any():
+            # The draws have run off again, as they do when a posterior is improper.
+            break
+        theta = result.theta if np.isfinite(result.rhat) else warm.theta
+        warm = replace(warm, theta=theta, depth=min(warm.depth + 1 + level, MAX_DEPTH))
     return result
 
 
@@ -172,25 +141,21 @@ def _run(
     from nutpie.compiled_pyfunc import from_pyfunc
 
     size = warm.theta.shape[1]
-    to_theta, pull_back = warm.maps()
+    logp, to_theta = warm.frame.rounded(density)
     # Compile here, where Ctrl-C is heard, and not on the sampler's thread.
-    density(to_theta(np.zeros(size)))
-
-    def logp(z: Floats) -> tuple[float, Floats]:
-        value, gradient = density(to_theta(z))
-        return float(value), pull_back(gradient)
+    logp(np.zeros(size))
 
     def start(seed: int) -> Floats:
         own = np.random.default_rng(seed)
-        return own.normal(size=size) * own.uniform(0.1, 1.5)
+        return np.asarray(own.normal(size=size) * own.uniform(0.1, 1.5))
 
     model = from_pyfunc(
         size,
         lambda: logp,
-        lambda *_: lambda z: {"theta": to_theta(z)},
+        lambda *_: lambda z: {"z": z},
         [np.dtype(float)],
         [(size,)],
-        ["theta"],
+        ["z"],
         make_initial_point_fn=start,
     )
     running = nutpie.sample(
@@ -201,6 +166,7 @@ def _run(
         cores=1,
         seed=int(rng.integers(2**63)),
         target_accept=target_accept,
+        maxdepth=warm.depth,
         progress_bar=False,
         return_raw_trace=True,
         blocking=False,
@@ -216,9 +182,10 @@ def _run(
     def column(batches: list, name: str) -> np.ndarray:
         return np.array([np.asarray(batch.column(name))[tune:] for batch in batches])
 
-    theta = np.array([pyarrow.array(batch.column("theta")).flatten() for batch in values])
+    z = np.array([pyarrow.array(batch.column("z")).flatten() for batch in values])
     return Refit(
-        theta.reshape(chains, -1, size)[:, tune::thin],
+        to_theta(z.reshape(chains, -1, size)[:, tune::thin]),
         column(stats, "logp")[:, ::thin],
         column(stats, "diverging").reshape(chains, draws, thin)[..., 0],
+        depth=int(column(stats, "depth").max()),
     )
