@@ -93,7 +93,7 @@ class Coverage:
             batches = np.split(ratio * weights, range(BATCH, len(weights), BATCH))
             tasks = list(zip(batches, seeds(rng, len(batches)), strict=True))
             draws = np.concatenate(pilot.map(job, tasks, f"Coverage at η = {eta:.3g}"), axis=1)
-            misses = allowance * _misses(draws, self.prob)
+            misses = allowance * _misses(draws, full.theta.mean(axis=0)[entries], self.prob)
             covered = (misses <= 1).mean(axis=0).min()
             steps.append((eta, covered, np.sqrt(covered * (1 - covered) / len(weights))))
             if abs(covered - self.prob) <= self.tolerance + 1e-12:
@@ -166,14 +166,14 @@ def _calibrated(pilot: Pilot, prob: float) -> tuple[Ints, Floats]:
     return estimate.frame.targets[known], wider * pilot.information.student(prob)
 
 
-def _misses(draws: Floats, prob: float) -> Floats:
+def _misses(draws: Floats, estimate: Floats, prob: float) -> Floats:
     """How far the estimate is from each resample's mean, where 1 is the end of its interval.
 
     A short chain gives a mean and an sd, but no tail. So the resamples pool their shapes.
     """
     means, sds = draws.mean(axis=0), draws.std(axis=0).clip(1e-300)
     ends = np.quantile((draws - means) / sds, [(1 - prob) / 2, (1 + prob) / 2], axis=(0, 1))
-    distances = (means.mean(axis=0) - means) / sds
+    distances = (estimate - means) / sds
     return np.maximum(distances / ends[0], distances / ends[1])
 
 
