@@ -121,8 +121,8 @@ class Information:
         size, rows = len(estimate.problem.targets), estimate.problem.objective.rows.count
         if size > rows / 10 and not 2 / 3 < eta / self.eta < 3 / 2:
             yield (
-                f"With {size} parameters for {rows:.0f} observations, D and V change with η, so the "
-                f"fit at η = {self.eta:.3g} is a rough guide to the coverage at {eta:.3g}. "
+                f"With {size} parameters for {rows:.0f} observations, D and V change with η, so "
+                f"the fit at η = {self.eta:.3g} is a rough guide to the coverage at {eta:.3g}. "
                 "`pmr.sample_calibrated` measures it there."
             )
         for reason in NO_SANDWICH:
