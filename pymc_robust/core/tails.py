@@ -9,6 +9,20 @@ from pymc_robust.core.arrays import Floats
 from pymc_robust.core.linalg import power, quadratic
 
 MIN_DOF = 4
+# A direction that fewer equal units inform keeps at least the model's own spread.
+FEWEST_UNITS = 4.5
+# For single rows, the jackknife's own surplus is enough down to about this many of them.
+ENOUGH_ROWS = 20
+
+
+def check_dof(dof: float, assuming: str) -> None:
+    """Refuse a design whose variance is too rough an estimate for an interval."""
+    if dof < MIN_DOF:
+        raise ValueError(
+            f"Assuming {assuming} leaves {max(dof, 0):.1f} degrees of freedom, and intervals need "
+            f"at least {MIN_DOF}. There are too few independent units: use more data, fewer "
+            "parameters, finer clusters, or a shorter radius or lag."
+        )
 
 
 def effective_units(curvatures: Sequence[Floats], directions: Floats) -> Floats:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from pymc_robust.core.arrays import Floats, Ints
 from pymc_robust.designs.resampling import Exchangeable, Resampler
@@ -122,3 +123,11 @@ def per_unit(grouping: Grouping, values: Floats) -> tuple[Floats, Ints]:
     taken = np.zeros(len(grouping))
     taken[index] = values
     return taken, np.unique(index[taken[index] != values])
+
+
+def summing(unit: Ints, copies: Floats) -> "scipy.sparse.csr_array":
+    """The matrix from terms to one copy of each unit. A term of a negative unit is left out."""
+    terms = np.flatnonzero(unit >= 0)
+    return scipy.sparse.csr_array(
+        (1 / copies[unit[terms]], (unit[terms], terms)), shape=(len(copies), len(unit))
+    )

@@ -15,7 +15,7 @@ from pytensor.gradient import grad
 from pytensor.graph import FunctionGraph, Variable, rewrite_graph, vectorize_graph
 
 from pymc_robust.core.arrays import Floats, Seed
-from pymc_robust.objective.graph import Graph, _without_compiler
+from pymc_robust.objective.graph import Graph, without_compiler
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.program import Program, inline
 
@@ -28,10 +28,10 @@ _PROGRAMS: WeakKeyDictionary[Graph, tuple[Program, Program]] = WeakKeyDictionary
 def batch_terms(objective: Objective, theta: Floats) -> Floats:
     """The data terms (columns) at each θ (rows)."""
     program = _programs(objective.graph)[0]
-    state = objective._bind(program)
+    state = objective.bind(program)
     terms = np.empty((len(theta), len(objective.rows)))
     for rows in _chunks(objective, len(theta)):
-        parts = program.finish(state, _split(objective, theta[rows]))
+        parts = program.finish(state, objective.split(theta[rows]))
         terms[rows] = _joined(parts, len(theta[rows]))
     return objective.source.tempering * terms
 
@@ -39,14 +39,14 @@ def batch_terms(objective: Objective, theta: Floats) -> Floats:
 def batch_density(objective: Objective, theta: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The log posterior and its gradient at each θ. `weights` has one row, or one for each θ."""
     program = _programs(objective.graph)[1]
-    state = objective._bind(program)
+    state = objective.bind(program)
     weights = objective.source.tempering * np.atleast_2d(weights)
     weights = np.broadcast_to(weights, (len(theta), len(objective.rows)))
     values, gradients = np.empty(len(theta)), np.empty(theta.shape)
     for rows in _chunks(objective, len(theta)):
-        blocks = zip(objective.rows.slices, objective._term_shapes, strict=True)
+        blocks = zip(objective.rows.slices, objective.term_shapes, strict=True)
         parts = [weights[rows, where].reshape(-1, *shape) for where, shape in blocks]
-        values[rows], *slopes = program.finish(state, [*_split(objective, theta[rows]), *parts])
+        values[rows], *slopes = program.finish(state, [*objective.split(theta[rows]), *parts])
         gradients[rows] = _joined(slopes, len(theta[rows]))
     return values, gradients
 
@@ -70,38 +70,31 @@ def _chunks(objective: Objective, count: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def _split(objective: Objective, theta: Floats) -> list[np.ndarray]:
-    return [
-        np.asarray(theta[:, parameter.where], dtype).reshape(len(theta), *parameter.value_shape)
-        for parameter, dtype in zip(objective.parameters, objective._dtypes, strict=True)
-    ]
-
-
 def _joined(parts: list[np.ndarray], count: int) -> Floats:
     """One row a point. A part that does not depend on θ has only one row to begin with."""
     flat = [part.reshape(len(part), prod(part.shape[1:])) for part in parts]
     return np.hstack([np.broadcast_to(part, (count, part.shape[1])) for part in flat])
 
 
-@_without_compiler
+@without_compiler
 def _programs(graph: Graph) -> tuple[Program, Program]:
     """The program of the terms, and that of the weighted log posterior and its gradient."""
     if graph not in _PROGRAMS:
         values = [_stacked(value) for value in graph.values]
         # An inner graph would become a loop over the points, and a loop needs the compiler.
-        opened = FunctionGraph(outputs=[*graph._terms, *graph._priors], copy_inputs=False)
+        opened = FunctionGraph(outputs=[*graph.data_terms, *graph.prior_terms], copy_inputs=False)
         inline(opened)
         single = list(opened.outputs)
         factors = vectorize_graph(single, dict(zip(graph.values, values, strict=True)))
         factors = [f[None] if f.ndim == s.ndim else f for f, s in zip(factors, single, strict=True)]
         factors = rewrite_graph(factors, include=("canonicalize", "specialize"), clone=True)
-        terms, priors = factors[: len(graph._terms)], factors[len(graph._terms) :]
-        weights = [_stacked(term) for term in graph._terms]
+        terms, priors = factors[: len(graph.data_terms)], factors[len(graph.data_terms) :]
+        weights = [_stacked(term) for term in graph.data_terms]
         weighted = [pt.switch(pt.eq(w, 0), 0.0, w * t) for w, t in zip(weights, terms, strict=True)]
         total = pt.add(*(f.sum(axis=tuple(range(1, f.ndim))) for f in (*weighted, *priors)))
         gradients = grad(total.sum(), values, disconnected_inputs="ignore")
         outputs = rewrite_graph([total, *gradients], include=("canonicalize",), clone=True)
-        observed = graph._stages[0]
+        observed = graph.stages[0]
         _PROGRAMS[graph] = (
             Program([observed, values], terms),
             Program([observed, [*values, *weights]], outputs),

@@ -51,7 +51,7 @@ class Cumulative:
                 "variable, with `pm.CustomDist(..., logcdf=...)` if PyMC lacks its distribution."
             )
         given = [*graph.free, *(rv for rv in graph.observed if rv is not variable)]
-        [dist] = graph._lower(graph._by_value([variable], given))
+        [dist] = graph.lower(graph.by_value([variable], given))
         observed = objective.observed[variable.name]
         shape = np.shape(observed) if len(block.present) < np.prod(block.shape) else block.shape
         # Each term's flat position in the array of the distribution that is inside.
@@ -84,7 +84,7 @@ class Cumulative:
 
     def cdf(self, theta: Floats) -> Callable[[Floats | float], Floats]:
         """The distribution function at θ. It takes one value a term, or one for all."""
-        state = self._objective._at(self._logcdf, theta)
+        state = self._objective.state_at(self._logcdf, theta)
 
         def cdf(values: Floats | float) -> Floats:
             [logcdf] = self._logcdf.finish(state, [self._whole(values, self.data[0])])
@@ -94,12 +94,12 @@ class Cumulative:
 
     def quantile(self, theta: Floats, chances: Floats) -> Floats:
         """Each term's quantile at θ, or NaN where PyMC has no formula for it."""
-        state = self._objective._at(self._icdf, theta)
+        state = self._objective.state_at(self._icdf, theta)
         return self._by_term(self._icdf.finish(state, [self._whole(chances, 0.5)])[0])
 
     def mean(self, theta: Floats) -> Floats:
         """The fitted means at θ, or NaN where PyMC knows of none."""
-        state = self._objective._at(self._mean, theta)
+        state = self._objective.state_at(self._mean, theta)
         return self._by_term(self._mean.finish(state, [None])[0])
 
     def is_discrete(self, theta: Floats) -> bool:
@@ -137,7 +137,7 @@ class Cumulative:
         return whole
 
     def _program(self, output: Variable) -> Program:
-        return Program([*self._objective.graph._stages, [self._value]], [output])
+        return Program([*self._objective.graph.stages, [self._value]], [output])
 
     def _by_term(self, values: np.ndarray) -> Floats:
         return np.broadcast_to(values, self._shape).reshape(-1)[self._places].astype(float)

@@ -34,7 +34,7 @@ from pymc_robust.objective.likelihood import find_imputed
 from pymc_robust.objective.program import Program, inline
 
 # Rewrites fold constants, and would start the C compiler to do it.
-_without_compiler = config.change_flags(cxx="")
+without_compiler = config.change_flags(cxx="")
 
 type Offsets = Mapping[str, Callable[[Mapping[str, Any]], Any]]
 
@@ -54,6 +54,13 @@ class Graph:
     offsets
         For each variable that the user knows by a shifted value, the model's value less the
         user's, as a function of the other variables.
+
+    Attributes
+    ----------
+    placeholders, stages
+        The plain tensor that stands for each variable's value, and those of the two stages.
+    data_terms, prior_terms
+        Each variable's log density, as an expression of the placeholders.
     """
 
     def __init__(self, model: BaseModel, data: list[Variable], offsets: Offsets) -> None:
@@ -67,17 +74,17 @@ class Graph:
         self._initial = dict(model.rvs_to_initial_values)
         self._offsets = offsets
         self._stand_in = {rv: _stand_in(value) for rv, value in model.rvs_to_values.items()}
-        self._plain = {rv: _plain(value) for rv, value in self._stand_in.items()}
-        self.values = [self._plain[rv] for rv in self.free]
-        self._stages = [[self._plain[rv] for rv in self.observed], self.values]
+        self.placeholders = {rv: _plain(value) for rv, value in self._stand_in.items()}
+        self.values = [self.placeholders[rv] for rv in self.free]
+        self.stages = [[self.placeholders[rv] for rv in self.observed], self.values]
         self.prior_factors = [
             v for v in (*self.free, *self.observed, *model.potentials) if v not in data
         ]
         self._sources = [*model.basic_RVs, *model.potentials]
         factors = self._log_densities([*data, *self.prior_factors])
         self.term_dims = [getattr(term.type, "dims", None) for term in factors[: len(data)]]
-        factors = _prepare(self._lower(factors))
-        self._terms, self._priors = factors[: len(data)], factors[len(data) :]
+        factors = _prepare(self.lower(factors))
+        self.data_terms, self.prior_terms = factors[: len(data)], factors[len(data) :]
         self._programs: dict[tuple[Any, ...], Program] = {}
 
     @cached_property
@@ -91,7 +98,7 @@ class Graph:
         return Program([], _tensors([self.model_values[rv] for rv in self.observed]))
 
     @cached_property
-    @_without_compiler
+    @without_compiler
     def initial_point(self) -> Program:
         """PyMC's starting values, unconstrained. It has no stages."""
         point = make_initial_point_expression(
@@ -107,27 +114,27 @@ class Graph:
     @cached_property
     def terms(self) -> Program:
         """The data terms, then the prior's, one array for each variable."""
-        return Program(self._stages, [*self._terms, *self._priors])
+        return Program(self.stages, [*self.data_terms, *self.prior_terms])
 
     @cached_property
     def data_gradient(self) -> Program:
         """Given weights in a third stage: the data terms, and their weighted sum's gradient."""
-        return self._gradient(self._terms)
+        return self._gradient(self.data_terms)
 
     @cached_property
     def prior_gradient(self) -> Program:
         """As `data_gradient`, for the prior's terms."""
-        return self._gradient(self._priors)
+        return self._gradient(self.prior_terms)
 
     @cached_property
     def data_scores(self) -> Program:
         """Given a direction in a third stage: every data term's derivative along it."""
-        return self._scores(self._terms)
+        return self._scores(self.data_terms)
 
     @cached_property
     def prior_scores(self) -> Program:
         """As `data_scores`, for the prior's terms."""
-        return self._scores(self._priors)
+        return self._scores(self.prior_terms)
 
     @cached_property
     def unconstrain(self) -> Program:
@@ -143,23 +150,21 @@ class Graph:
         values = replace_rvs_by_values(values, rvs_to_values=known)
         plain = [_plain(value) for value in given.values()]
         swaps = [*zip(given.values(), plain, strict=True)]
-        swaps += [(self._stand_in[rv], self._plain[rv]) for rv in self.observed]
-        return Program([self._stages[0], plain], _tensors(values, swaps))
+        swaps += [(self._stand_in[rv], self.placeholders[rv]) for rv in self.observed]
+        return Program([self.stages[0], plain], _tensors(values, swaps))
 
     def expressions(self, variables: Sequence[Variable]) -> Program:
         """Any of the model's variables on the user's scale. A third stage gives imputed values."""
         key = ("expressions", *variables)
         if key not in self._programs:
-            values = self._by_value(variables, [*self.free, *self.observed, *self.imputed])
+            values = self.by_value(variables, [*self.free, *self.observed, *self.imputed])
             shifted = [v in self.free and v.name in self._offsets for v in variables]
             outputs = [
-                self._plain[variable] if own else value
-                for variable, value, own in zip(
-                    variables, self._lower(values), shifted, strict=True
-                )
+                self.placeholders[variable] if own else value
+                for variable, value, own in zip(variables, self.lower(values), shifted, strict=True)
             ]
-            imputed = [self._plain[rv] for rv in self.imputed]
-            self._programs[key] = Program([*self._stages, imputed], outputs)
+            imputed = [self.placeholders[rv] for rv in self.imputed]
+            self._programs[key] = Program([*self.stages, imputed], outputs)
         return self._programs[key]
 
     def simulator(self, variables: Sequence[Variable]) -> tuple[Program, int]:
@@ -167,13 +172,13 @@ class Graph:
         key = ("simulator", *variables)
         if key not in self._programs:
             given = [*self.free, *(rv for rv in self.observed if rv not in variables)]
-            draws = self._lower(self._by_value(variables, given))
+            draws = self.lower(self.by_value(variables, given))
             # PyMC's `find_rng_nodes` misses the generators of `pymc.dims` variables.
             generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
-            self._programs[key] = Program([*self._stages, generators], draws)
+            self._programs[key] = Program([*self.stages, generators], draws)
         return self._programs[key], self._programs[key].last_stage_size
 
-    def _by_value(self, variables: Sequence[Variable], given: Sequence[Variable]) -> list[Variable]:
+    def by_value(self, variables: Sequence[Variable], given: Sequence[Variable]) -> list[Variable]:
         """Replace the `given` random variables by their values, wherever `variables` use them."""
         return replace_rvs_by_values(
             variables,
@@ -194,7 +199,7 @@ class Graph:
                 terms = pointwise_logp(base, self._stand_in[rv])
                 others[rv] = factors.apply(terms) if factors else terms
         if others:
-            values = self._by_value(list(others.values()), list(self._stand_in))
+            values = self.by_value(list(others.values()), list(self._stand_in))
             found.update(zip(others, values, strict=True))
         # PyMC's graph of a partly observed variable reads the imputed entries, and then drops
         # their terms. Any value in the support will do in their place.
@@ -206,13 +211,13 @@ class Graph:
                 fillers.append((self._stand_in[rv], filler))
         return graph_replace([found[variable] for variable in variables], fillers, strict=False)
 
-    def _lower(self, outputs: Sequence[Variable]) -> list[Variable]:
+    def lower(self, outputs: Sequence[Variable]) -> list[Variable]:
         """Turn expressions of the model's values into plain tensors of this graph's inputs."""
-        swaps = [(self._stand_in[rv], self._plain[rv]) for rv in self._stand_in]
+        swaps = [(self._stand_in[rv], self.placeholders[rv]) for rv in self._stand_in]
         outputs = _tensors(outputs, swaps)
         if not self._offsets:
             return outputs
-        natural = _tensors(self._by_value(self.free, self.free), swaps)
+        natural = _tensors(self.by_value(self.free, self.free), swaps)
         by_name = {rv.name: value for rv, value in zip(self.free, natural, strict=True)}
         shifts = [
             (value, value + self._offsets[rv.name](by_name))
@@ -221,7 +226,7 @@ class Graph:
         ]
         return graph_replace(outputs, shifts, strict=False)
 
-    @_without_compiler
+    @without_compiler
     def _gradient(self, terms: list[Variable]) -> Program:
         weights = [pt.tensor(dtype="float64", shape=term.type.shape) for term in terms]
         weighted = [pt.switch(pt.eq(w, 0), 0.0, w * t) for w, t in zip(weights, terms, strict=True)]
@@ -229,14 +234,14 @@ class Graph:
         gradients = grad(total, self.values, disconnected_inputs="ignore")
         # These rewrites keep the unused branch of a switch from turning the gradient into NaN.
         outputs = rewrite_graph([*terms, *gradients], include=("canonicalize",), clone=True)
-        return Program([*self._stages, weights], outputs)
+        return Program([*self.stages, weights], outputs)
 
-    @_without_compiler
+    @without_compiler
     def _scores(self, terms: list[Variable]) -> Program:
         direction = [value.type() for value in self.values]
         scores = pushforward_through_pullback(terms, self.values, direction, "ignore")
         outputs = rewrite_graph(list(scores), include=("canonicalize",), clone=True)
-        return Program([*self._stages, direction], outputs)
+        return Program([*self.stages, direction], outputs)
 
 
 def _check_differentiable(free: list[Variable], observed: list[Variable]) -> None:
@@ -272,7 +277,7 @@ def _tensors(
     return lower_dims(graph_replace(outputs, named, strict=False)) if outputs else []
 
 
-@_without_compiler
+@without_compiler
 def _prepare(factors: list[Variable]) -> list[Variable]:
     """Make log densities safe to differentiate, and minus infinity at invalid parameters."""
     floats = [pt.as_tensor(factor).astype("float64") for factor in factors]

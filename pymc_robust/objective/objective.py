@@ -71,20 +71,20 @@ class Objective:
         values = graph.initial_point.finish(graph.initial_point.start())
         self.start = _flatten(values)
         natural = graph.expressions(graph.free)
-        state = natural.advance(self._bind(natural), 2, values)
+        state = natural.advance(self.bind(natural), 2, values)
         entries = natural.finish(state, [None] * len(graph.imputed))
         self.parameters = read_parameters(model, graph, values, entries)
         self._dtypes = [value.type.dtype for value in graph.values]
         try:
-            shapes = [np.shape(t) for t in graph.terms.finish(self._bind(graph.terms), values)]
+            shapes = [np.shape(t) for t in graph.terms.finish(self.bind(graph.terms), values)]
         except (ValueError, IndexError, AssertionError) as error:
             raise ValueError(
                 f"The model cannot be evaluated on its present data: {error}. If `pm.set_data` "
                 "changed them for prediction, set them back to the data that were fitted."
             ) from error
-        self._term_shapes, self._prior_shapes = shapes[: len(data)], shapes[len(data) :]
-        self.rows, self._etas = read_rows(self.source, graph, self._term_shapes)
-        self.prior_size = sum(map(prod, self._prior_shapes))
+        self.term_shapes, self.prior_shapes = shapes[: len(data)], shapes[len(data) :]
+        self.rows, self._etas = read_rows(self.source, graph, self.term_shapes)
+        self.prior_size = sum(map(prod, self.prior_shapes))
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
@@ -143,8 +143,8 @@ class Objective:
 
     def terms(self, theta: Floats) -> tuple[Floats, float]:
         """The data terms, and the log prior with its Jacobian."""
-        program, count = self.graph.terms, len(self._term_shapes)
-        parts = program.finish(self._bind(program), self._split(theta))
+        program, count = self.graph.terms, len(self.term_shapes)
+        parts = program.finish(self.bind(program), self.split(theta))
         terms = self.source.tempering * _flatten(parts[:count])
         return terms, float(sum(part.sum() for part in parts[count:]))
 
@@ -155,12 +155,12 @@ class Objective:
 
     def gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The data terms, without `weights`, and the gradient of their weighted sum."""
-        terms, slope = self._gradient(self.graph.data_gradient, self._term_shapes, theta, weights)
+        terms, slope = self._gradient(self.graph.data_gradient, self.term_shapes, theta, weights)
         return self.source.tempering * terms, self.source.tempering * slope
 
     def prior_gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The prior's terms, one for each entry of each factor, and their sum's gradient."""
-        return self._gradient(self.graph.prior_gradient, self._prior_shapes, theta, weights)
+        return self._gradient(self.graph.prior_gradient, self.prior_shapes, theta, weights)
 
     def scores(self, theta: Floats, directions: Floats | None = None) -> Floats:
         """Each data term's derivative (rows) along each direction (columns).
@@ -186,7 +186,7 @@ class Objective:
         arrays = [draws[parameter.name] for parameter in self.parameters]
         theta = np.empty((len(arrays[0]), self.size))
         program = self.graph.unconstrain
-        state = self._bind(program)
+        state = self.bind(program)
         for i in _batches(len(theta), program):
             values = program.finish(state, [array[i, ...] for array in arrays])
             for parameter, value in zip(self.parameters, values, strict=True):
@@ -209,7 +209,7 @@ class Objective:
         results: dict[str, np.ndarray] = {}
         for i in (0, *_batches(len(theta), program)):
             given = [None if fill is None else fill[i] for fill in fills]
-            values = program.finish(self._at(program, theta[i]), given)
+            values = program.finish(self.state_at(program, theta[i]), given)
             for variable, value in zip(variables, values, strict=True):
                 if variable.name not in results:
                     shape = (len(theta), *np.shape(value))
@@ -227,7 +227,7 @@ class Objective:
         if variables is None:
             variables = self._observed_data()
         program, generators = self.graph.simulator(variables)
-        values = program.finish(self._at(program, theta), rng.spawn(generators))
+        values = program.finish(self.state_at(program, theta), rng.spawn(generators))
         return {variable.name: value for variable, value in zip(variables, values, strict=True)}
 
     def simulates_quickly(self) -> bool:
@@ -245,7 +245,8 @@ class Objective:
             raise NotImplementedError(f"The Potential {quoted(potentials)} cannot be simulated.")
         return self.graph.data
 
-    def _bind(self, program: Program) -> State:
+    def bind(self, program: Program) -> State:
+        """A program's state on the present data."""
         if program not in self._bound:
             if program not in self._started:
                 self._started[program] = program.start()
@@ -253,10 +254,12 @@ class Objective:
             self._bound[program] = program.advance(self._started[program], 1, observed)
         return self._bound[program]
 
-    def _at(self, program: Program, theta: Floats) -> State:
-        return program.advance(self._bind(program), 2, self._split(theta))
+    def state_at(self, program: Program, theta: Floats) -> State:
+        """A program's state on the present data, at θ."""
+        return program.advance(self.bind(program), 2, self.split(theta))
 
-    def _split(self, theta: Floats) -> list[np.ndarray]:
+    def split(self, theta: Floats) -> list[np.ndarray]:
+        """Each parameter's unconstrained value, from one θ or from each row."""
         return [
             np.asarray(theta[..., p.where], dtype).reshape(theta.shape[:-1] + p.value_shape)
             for p, dtype in zip(self.parameters, self._dtypes, strict=True)
@@ -270,17 +273,17 @@ class Objective:
             stop = start + prod(shape)
             parts.append(np.ones(shape) if weights is None else weights[start:stop].reshape(shape))
             start = stop
-        outputs = program.finish(self._at(program, theta), parts)
+        outputs = program.finish(self.state_at(program, theta), parts)
         return _flatten(outputs[: len(shapes)]), _flatten(outputs[len(shapes) :])
 
     def _scores(
         self, program: Program, count: int, theta: Floats, directions: Floats | None
     ) -> Floats:
         columns = np.eye(self.size) if directions is None else directions.T
-        state = self._at(program, theta)
+        state = self.state_at(program, theta)
         scores = np.empty((len(columns), count))
         for row, direction in zip(scores, columns, strict=True):
-            np.concatenate(program.finish(state, self._split(direction)), axis=None, out=row)
+            np.concatenate(program.finish(state, self.split(direction)), axis=None, out=row)
         return scores.T
 
 

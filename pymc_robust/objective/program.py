@@ -213,7 +213,7 @@ def _ufunc(node: Apply) -> Callable[..., Any] | None:
     """An elementwise operation as a NumPy call that keeps PyTensor's dtype."""
     scalar = node.op.scalar_op
     spec = getattr(scalar, "nfunc_spec", None)
-    function = import_func_from_string(spec[0]) if spec else _UFUNCS.get(type(scalar))
+    function: Any = import_func_from_string(spec[0]) if spec else _UFUNCS.get(type(scalar))
     if function is None:
         return None
     if isinstance(scalar, ps.Switch):

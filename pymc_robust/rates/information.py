@@ -12,7 +12,7 @@ from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.core.draws import scattered
 from pymc_robust.core.linalg import complement, positive_part, quadratic, span
 from pymc_robust.core.lines import regress
-from pymc_robust.core.tails import MIN_DOF
+from pymc_robust.core.tails import check_dof
 from pymc_robust.stats.estimate import REASONS, Estimate
 
 # The data's least share of a direction's curvature, below which the prior alone sets its width.
@@ -43,12 +43,7 @@ class Information:
         units = estimate.problem.units
         informed = _informed(estimate)
         _refuse_singular(estimate, informed)
-        if estimate.dof < MIN_DOF:
-            raise ValueError(
-                f"Assuming {units.description} leaves {max(estimate.dof, 0):.1f} degrees of "
-                f"freedom, and a learning rate needs at least {MIN_DOF}. Use more data, fewer "
-                "parameters, finer clusters, or a shorter radius or lag."
-            )
+        check_dof(estimate.dof, units.description)
         if not informed.size:
             reasons = "; ".join(dict.fromkeys(REASONS[why] for why in estimate.kept.values()))
             raise ValueError(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,14 +12,14 @@ import xarray as xr
 from pymc_robust.core.arrays import Floats
 from pymc_robust.core.hamiltonian import Hamiltonian
 from pymc_robust.core.particles import Particles
-from pymc_robust.designs import Design, Units
+from pymc_robust.designs import Units
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
 from pymc_robust.objective import Fit, Objective
 from pymc_robust.objective.batch import batch_density, batch_terms
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.refit import Workers
+from pymc_robust.objective.units import read_units
 from pymc_robust.rates.information import Information
-from pymc_robust.stats.estimate import resolve_units
 from pymc_robust.stats.route import estimate_under
 
 MAX_MOVED_TERMS = 20_000
@@ -124,7 +124,7 @@ class Pilot:
     @cached_property
     def units(self) -> Units:
         """The design's units. A simulator has none, and is refused."""
-        return resolve_units(self.fit, cast(Design | None, self.design))
+        return read_units(self.fit.objective, self.design, self.fit.theta[0])
 
     def map(self, job: Callable[[Any], Any], tasks: Sequence[Any], title: str) -> list[Any]:
         """Run `job` on each task, with the caller's workers and progress bar."""

@@ -10,10 +10,10 @@ import scipy
 from pymc_robust.core.arrays import Floats, Ints
 from pymc_robust.core.particles import LEAST_SHARE, Lost, effective_share
 from pymc_robust.designs import Grouping
+from pymc_robust.designs.base import summing
 from pymc_robust.objective import Objective
 from pymc_robust.objective.batch import batch_terms
 from pymc_robust.rates.pilot import particles
-from pymc_robust.stats.estimate.problem import _summing
 
 BATCHES = 10
 MOST_AHEAD = 500
@@ -108,7 +108,7 @@ class Prequential:
 
     @cached_property
     def _sums(self) -> "scipy.sparse.csr_array":
-        return _summing(self.grouping.index, self.grouping.copies)
+        return summing(self.grouping.index, self.grouping.copies)
 
 
 def _by_batch(weights: Floats, values: Floats) -> Floats:

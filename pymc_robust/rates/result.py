@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_robust.core.arrays import Floats
-from pymc_robust.stats.view import View
+from pymc_robust.stats.view import View, as_html
 
 MOST_ROWS = 12
 PATH = {"eta": "tried", "criterion": "criterion", "criterion_mcse": "criterion_mcse"}
@@ -82,8 +82,7 @@ class LearningRate(View):
         parts = [f"<p><b>{escape(self._headline())}</b></p>"]
         parts += [f"<p>{escape(title)}</p>{t.to_html(index=False)}" for title, t in self._tables()]
         parts += ["<ul>", *(f"<li>{escape(note)}</li>" for note in self.notes), "</ul>"]
-        # The class keeps MathJax from reading a label such as "$5 to $10" as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return as_html(parts)
 
     def _headline(self) -> str:
         attrs = self.dataset.attrs

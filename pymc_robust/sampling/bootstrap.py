@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_robust.core.arrays import Seed, quoted
 from pymc_robust.core.provenance import stamp
-from pymc_robust.core.tails import MIN_DOF
+from pymc_robust.core.tails import check_dof
 from pymc_robust.designs import Design, Independent
 from pymc_robust.designs.resampling import Exchangeable
 from pymc_robust.objective import Objective
@@ -118,7 +118,7 @@ def sample_bootstrap(
         job.resampling.description,
         prior=int(prior),
         concentration=job.concentration,
-        uncorrected=", ".join(kept),
+        kept=", ".join(kept),
         **counts,
     )
     good = np.array([fault is None for fault in faults])
@@ -143,11 +143,7 @@ def bootstrap_job(
     refuse_hierarchy(objective)
     resampling = Resampling.of(objective, design, point)
     refuse_locals(objective, resampling, point)
-    if resampling.resampler.dof < MIN_DOF:
-        raise ValueError(
-            f"Assuming {resampling.description} leaves {resampling.resampler.dof:.1f} degrees of "
-            f"freedom, and intervals need at least {MIN_DOF}. There are too few independent units."
-        )
+    check_dof(resampling.resampler.dof, resampling.description)
     if concentration:
         _check_pseudo_observations(objective, resampling)
     optimum = find_optimum(objective, resampling, prior)

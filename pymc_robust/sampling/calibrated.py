@@ -3,14 +3,13 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_robust.core.arrays import Seed, listing
 from pymc_robust.core.provenance import stamp
-from pymc_robust.designs import Design
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
 from pymc_robust.objective import Fit, Objective
 from pymc_robust.objective.calibrated import CALIBRATED, at_eta, positive_eta, record
@@ -21,11 +20,11 @@ from pymc_robust.objective.refit import (
     Workers,
     as_tree,
     check_count,
-    read_units,
     refit,
     seeds,
     typical_point,
 )
+from pymc_robust.objective.units import read_units
 from pymc_robust.rates.learning_rate import ask, checked_rule, report, warn_of
 from pymc_robust.rates.pilot import Pilot, Rule
 
@@ -92,7 +91,7 @@ def sample_calibrated(
     eta = positive_eta(objective)
     # Refuse a bad design or name now, and not after the compile.
     if not as_simulator(design):
-        read_units(objective, cast(Design | None, design), typical_point(objective))
+        read_units(objective, design, typical_point(objective))
     if var_names is not None:
         objective.entries(var_names)
     least = max(LEAST_DRAWS, 10 * min(objective.size, 500))
@@ -153,15 +152,11 @@ class _Sample:
 
 
 def _as_fit(objective: Objective, run: Refit) -> Fit:
-    """A run as a rule reads it, which is by θ alone."""
+    """A run as a fit, refused if it failed."""
     if run.fault:
         raise ValueError(
             f"The model does not sample at η = {objective.eta:.3g}: {run.fault}. Reparametrise it "
             "(a non-centred form often helps), or give it firmer priors. The pilot is at the "
             "model's own η, which `pmr.temper` changes."
         )
-    logp = xr.DataArray(run.logp, dims=("chain", "draw"))
-    posterior = xr.Dataset({"theta": (("chain", "draw", "entry"), run.chains)})
-    return Fit(
-        objective, xr.DataTree.from_dict({"posterior": posterior}), posterior, run.theta, logp
-    )
+    return run.as_fit(objective)

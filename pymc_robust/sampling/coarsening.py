@@ -11,6 +11,8 @@ from pymc_robust.core.arrays import Floats, Seed
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Independent
 from pymc_robust.objective import Objective
+from pymc_robust.objective.calibrated import positive_eta
+from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.refit import Refit, Warm, Workers, check_count, refit, seeds
 from pymc_robust.objective.refit.workers import check_workers
 from pymc_robust.transforms.coarsen import check_alpha_value, count_units
@@ -24,7 +26,7 @@ def coarsening_curve(
     tolerance: float = 0.05,
     draws: int = 1000,
     design: Design | None = None,
-    likelihood: Any = None,
+    likelihood: Names = None,
     model: Any = None,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -73,8 +75,7 @@ def coarsening_curve(
         raise ValueError(f"`tolerance` must be above 0 and finite, but is {tolerance}.")
     objective = Objective(model, likelihood)
     count = count_units(objective, design)
-    if not objective.eta:
-        raise ValueError("The model's `eta` is 0, so it fits no data. Pass it untempered.")
+    positive_eta(objective)
     if alphas is None:
         # A regular model with p parameters gives up p / 2α, so this brackets its choice.
         regular = objective.size / (2 * tolerance)

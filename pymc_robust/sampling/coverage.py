@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from inspect import signature
 from numbers import Real
 from typing import Any
 
@@ -26,7 +27,7 @@ from pymc_robust.objective.refit import (
 )
 from pymc_robust.objective.refit.tree import as_columns, column_labels
 from pymc_robust.objective.refit.variants import detached
-from pymc_robust.sampling.replicates import POSTERIORS, Replicates, Simulator
+from pymc_robust.sampling.replicates import POSTERIORS, DataSource, Replicates
 from pymc_robust.stats.estimate import estimate, pose
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.moving import moved_draws
@@ -37,7 +38,7 @@ MIN_REPLICATES = 10
 def check_coverage(
     idata: xr.DataTree,
     *,
-    simulator: Simulator | None = None,
+    simulator: DataSource | None = None,
     truth: Mapping[str, Any] | None = None,
     replicates: int = 200,
     prob: float | None = None,
@@ -126,8 +127,14 @@ def check_coverage(
 
 
 def _check_arguments(simulator: Any, truth: Any, prob: Any) -> None:
-    if simulator is not None and not callable(simulator):
-        raise TypeError("`simulator` must be a function from a NumPy Generator to a dict of data.")
+    try:
+        if simulator is not None:
+            signature(simulator).bind(None)
+    except TypeError:
+        raise TypeError(
+            "`simulator` must be a function from a NumPy Generator to a dict of data. It fixes the "
+            "true parameters, so wrap a design's: `lambda rng: {name: simulate(truth, rng)}`."
+        ) from None
     if truth is not None and (not isinstance(truth, Mapping) or not truth):
         raise TypeError("`truth` must be a dict from variables' names to their true values.")
     if truth is not None and simulator is None:

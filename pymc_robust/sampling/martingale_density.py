@@ -45,7 +45,8 @@ def sample_martingale_density(
     functionals : dict, optional
         Statistics by name, each a function of a sample, such as `np.median` or
         `lambda y: np.mean(y > 0)`. Each is given at least 4000 evenly spaced quantiles of a drawn
-        distribution, so it must not depend on their number, as a sum does. By default, `mean`, `sd` and `median`.
+        distribution, so it must not depend on their number, as a sum does. By default,
+        `mean`, `sd` and `median`.
     rho : float, optional
         The copula's correlation, up to 0.99. A larger one smooths less. By default, the one that
         best predicts each value from those before it. Below 0.5, intervals are too narrow.

@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from pymc_robust.core.arrays import Floats
 from pymc_robust.designs import Design, Units
-from pymc_robust.objective import Fit, Objective
-from pymc_robust.objective.fit import SAMPLE_DIMS
+from pymc_robust.objective import Objective
 from pymc_robust.objective.refit import Refit, Resampling, Warm, refit
 from pymc_robust.objective.refit.tree import as_columns
 from pymc_robust.objective.refit.variants import Repeated, Resampled, on_data
 from pymc_robust.stats.estimate import estimate, pose
 from pymc_robust.stats.moving import moved_draws
 
-type Simulator = Callable[[np.random.Generator], Mapping[str, Any]]
+type DataSource = Callable[[np.random.Generator], Mapping[str, Any]]
 
 POSTERIORS = ("plain", "adjusted")
 DRAWS_PER_CHAIN = 500
@@ -47,7 +45,7 @@ class Replicates:
     """
 
     objective: Objective
-    source: Simulator | tuple[Units, Resampling]
+    source: DataSource | tuple[Units, Resampling]
     design: Design | None
     warm: Warm
     names: list[str]
@@ -76,10 +74,8 @@ class Replicates:
         nothing = np.empty(0)
         if fit.fault:
             return Replicate(nothing, nothing, fit.attempts, fit.fault)
-        logp = xr.DataArray(fit.logp, dims=SAMPLE_DIMS)
-        read = Fit(objective, xr.DataTree(), logp.to_dataset(name="lp"), fit.theta, logp)
         try:
-            adjusted = moved_draws(estimate(pose(read, design, self.var_names)))
+            adjusted = moved_draws(estimate(pose(fit.as_fit(objective), design, self.var_names)))
         except ValueError as error:
             return Replicate(nothing, nothing, fit.attempts, f"`adjust` refused: {error}")
         draws = np.array([as_columns(objective, x, self.names) for x in (fit.theta, adjusted)])

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy
 import xarray as xr
 
@@ -20,6 +19,7 @@ from pymc_robust.stats.estimate import Estimate, estimate, pose
 from pymc_robust.stats.moving import moved_draws
 from pymc_robust.stats.sandwich import attributes
 from pymc_robust.stats.variational import completed
+from pymc_robust.stats.view import storable
 from pymc_robust.stats.widths import judge
 
 
@@ -77,7 +77,7 @@ def diagnose(
             "influence": ("unit", influence),
             "notes": ("note", np.array(notes(result), dtype=str)),
         },
-        coords={"parameter": labels, "unit": _storable(result.problem.units.groupings[0].labels)},
+        coords={"parameter": labels, "unit": storable(result.problem.units.groupings[0].labels)},
         attrs=attributes(result, "diagnose"),
     )
     adjusted = int(made_by(idata["posterior"].attrs) == "adjust")
@@ -114,11 +114,3 @@ def _eigenvalues(result: Estimate) -> Floats:
     whiten = apply(result.sensitivity, lambda d: (d > 0.01) / np.sqrt(d.clip(0.01)))
     informed = (np.linalg.eigvalsh(result.sensitivity) > 0.01).sum()
     return np.linalg.eigvalsh(whiten @ result.variability @ whiten)[::-1][:informed]
-
-
-def _storable(labels: pd.Index) -> np.ndarray:
-    """Labels as netCDF can hold them: numbers and dates as they are, anything else as text."""
-    if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufMm":
-        return labels.to_numpy()
-    parts = (label if isinstance(label, tuple) else (label,) for label in labels)
-    return np.array([", ".join(map(str, part)) for part in parts])

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_robust.core.arrays import Floats, listing
-from pymc_robust.stats.view import View
+from pymc_robust.stats.view import View, as_html
 
 COLUMNS = ["sd", "robust_sd", "ratio", "coverage", "flagged"]
 MOST_ROWS = 20
@@ -74,8 +74,7 @@ class Diagnosis(View):
             parts += [self._table().to_html(), *(f"<p>{escape(x)}</p>" for x in self._advice())]
         if self.notes:
             parts += ["<ul>", *(f"<li>{escape(note)}</li>" for note in self.notes), "</ul>"]
-        # The class keeps MathJax from reading a label such as "$5 to $10" as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return as_html(parts)
 
     def _headline(self) -> str:
         attrs, summary = self.dataset.attrs, self.summary

@@ -24,11 +24,11 @@ from pymc_robust.designs import Design, Independent
 from pymc_robust.objective import read_fit
 from pymc_robust.objective.fit import MIN_DRAWS, SAMPLE_DIMS
 from pymc_robust.objective.likelihood import Names
+from pymc_robust.objective.units import read_units
 from pymc_robust.stats.cut.allowance import spread_draws
 from pymc_robust.stats.cut.outcome import Outcome
 from pymc_robust.stats.cut.strata import Strata, read_strata
 from pymc_robust.stats.cut.update import Update, update
-from pymc_robust.stats.estimate.problem import resolve_units
 
 LEVEL = 0.05
 MOST_FAR = 0.01
@@ -121,7 +121,7 @@ def discrepancy(
     fit = read_fit(idata, model, likelihood)
     outcome = Outcome(fit)
     cells = Independent(tuple(range(len(outcome.rows.blocks[0].shape))))
-    units = resolve_units(fit, cells if design is None else design)
+    units = read_units(fit.objective, cells if design is None else design, fit.theta[0])
 
     chains, length = (fit.posterior.sizes[dim] for dim in SAMPLE_DIMS)
     kept = np.linspace(0, length - 1, min(length, -(-draws // chains))).round().astype(int)

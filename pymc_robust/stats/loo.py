@@ -11,14 +11,14 @@ from pymc_robust.core.arrays import Floats, listing
 from pymc_robust.core.draws import scattered
 from pymc_robust.core.provenance import made_by, stamp
 from pymc_robust.designs import Design, Independent, Survey, Units
+from pymc_robust.designs.base import summing
 from pymc_robust.distributions.density import is_linked
 from pymc_robust.distributions.downweighted import is_downweighted
 from pymc_robust.objective import Fit, read_fit
 from pymc_robust.objective.calibrated import CALIBRATED, positive_eta
 from pymc_robust.objective.likelihood import Names
-from pymc_robust.stats.diagnose import _storable
-from pymc_robust.stats.estimate import resolve_units
-from pymc_robust.stats.estimate.problem import _summing
+from pymc_robust.objective.units import read_units
+from pymc_robust.stats.view import storable
 
 if TYPE_CHECKING:
     from pymc_robust.stats.elpd import TemperedLOO
@@ -68,7 +68,7 @@ def loo(
     if fit.logp is None:
         _check_spread(fit)
     grouping, rows = units.groupings[0], fit.objective.rows
-    sums = _summing(grouping.index, grouping.copies)
+    sums = summing(grouping.index, grouping.copies)
     # A sampling weight says how many units of the population this one's score stands for.
     weights = (sums @ (rows.weight * rows.frequency)) / (sums @ rows.frequency)
     terms = np.empty((len(grouping), len(fit.theta)))
@@ -84,7 +84,7 @@ def loo(
     result = TemperedLOO.of(
         xr.Dataset(
             {name: ("unit", values) for name, values in columns},
-            {"unit": _storable(grouping.labels)[repeated]},
+            {"unit": storable(grouping.labels)[repeated]},
             stamp("loo", units.description, eta=eta, draws=len(fit.theta)),
         )
     )
@@ -119,7 +119,8 @@ def _refuse_corrected(idata: Any) -> None:
 def _units(fit: Fit, design: Design | None) -> Units:
     # Group effects are no obstacle to leaving out a row, but rows that read one another are.
     linked = any(is_linked(variable) for variable in fit.objective.graph.data)
-    units = resolve_units(fit, Independent() if design is None and not linked else design)
+    design = Independent() if design is None and not linked else design
+    units = read_units(fit.objective, design, fit.theta[0])
     grouping, *others = units.groupings
     if others or (grouping.combine and not isinstance(design, Survey)):
         raise ValueError(

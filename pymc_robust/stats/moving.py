@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_robust.core.arrays import Floats
 from pymc_robust.core.linalg import power
-from pymc_robust.core.tails import MIN_DOF, student_tails
+from pymc_robust.core.tails import check_dof, student_tails
 from pymc_robust.objective import Objective
 from pymc_robust.stats.estimate import Estimate
 
@@ -12,12 +12,7 @@ from pymc_robust.stats.estimate import Estimate
 def moved_draws(result: Estimate) -> Floats:
     """Stretch the draws about their mean, give them Student-t tails, and bring the followers."""
     problem, theta = result.problem, result.problem.fit.theta
-    if result.dof < MIN_DOF:
-        raise ValueError(
-            f"Assuming {problem.units.description} leaves {max(result.dof, 0):.1f} degrees of "
-            f"freedom, and intervals need at least {MIN_DOF}. There are too few independent units: "
-            "use more data, fewer parameters, finer clusters, or a shorter radius or lag."
-        )
+    check_dof(result.dof, problem.units.description)
     whiten = power(result.spread, -0.5)
     frame = result.frame.rebased(power(result.spread, 0.5))
     covariance, estimated = (whiten @ m @ whiten for m in (result.covariance, result.estimated))

@@ -46,9 +46,9 @@ def sandwich(
     Dataset
         `covariance`, `sensitivity` (D) and `variability` (V) over (`rows`, `columns`), and
         `center`, all for unconstrained parameters such as `sigma_log__`. The coord `source` names
-        each one's variable. `kept` says why a
-        parameter keeps the model's own spread, and is empty text for the others. `shift` is how far
-        `adjust` moves the mean: 0, but for variational draws or a simulator with a `statistic`.
+        each one's variable. `kept` says why a parameter keeps the model's own spread, and is empty
+        text for the others. `shift` is how far `adjust` moves the mean: 0, but for variational
+        draws or a simulator with a `statistic`.
 
     Examples
     --------

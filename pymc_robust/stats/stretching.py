@@ -8,11 +8,10 @@ import scipy
 
 from pymc_robust.core.arrays import Floats, Ints, quoted
 from pymc_robust.core.linalg import apply, power, quadratic
-from pymc_robust.core.tails import MIN_DOF
+from pymc_robust.core.tails import ENOUGH_ROWS, check_dof
 from pymc_robust.stats.estimate import Estimate
 
 LEAST_SHARE = 0.01
-ENOUGH_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -86,12 +85,7 @@ def _informed(result: Estimate) -> Floats:
 
 def _widening(result: Estimate) -> float:
     """A stretch cannot give Student-t tails, so it gives their 95% interval."""
-    if result.dof < MIN_DOF:
-        raise ValueError(
-            f"Assuming {result.problem.units.description}, there are too few independent units: "
-            f"{max(result.dof, 0):.1f} degrees of freedom, where `curvature` needs {MIN_DOF}."
-        )
-    # For single rows, the jackknife's own surplus is enough down to about 20 of them.
+    check_dof(result.dof, result.problem.units.description)
     enough = ENOUGH_ROWS if result.problem.units.single_terms else np.inf
     own, plain = scipy.special.stdtrit([result.dof, enough], 0.975)
     return max(own / plain, 1)

@@ -3,6 +3,8 @@
 from os import PathLike
 from typing import ClassVar, Self
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_robust.core.provenance import made_by
@@ -35,3 +37,16 @@ class View:
         if made_by(dataset.attrs) != cls.method:
             raise ValueError(f"{path} does not hold a result of `pmr.{cls.method}`.")
         return cls.of(dataset)
+
+
+def storable(labels: pd.Index) -> np.ndarray:
+    """Labels as netCDF can hold them: numbers and dates as they are, anything else as text."""
+    if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufMm":
+        return labels.to_numpy()
+    parts = (label if isinstance(label, tuple) else (label,) for label in labels)
+    return np.array([", ".join(map(str, part)) for part in parts])
+
+
+def as_html(parts: list[str]) -> str:
+    """Join HTML. The class keeps MathJax from reading a label such as "$5 to $10" as a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -18,8 +18,9 @@ from pymc_robust.objective.source import read_source
 from pymc_robust.stats.matched_stretch import matched_stretch
 from pymc_robust.stats.route import estimate_under
 from pymc_robust.stats.stretching import Stretch, sandwich_stretch
+from pymc_robust.transforms.editing import watched_data
 from pymc_robust.transforms.given import given_array, given_matrix
-from pymc_robust.transforms.stretched import stretched_model, watched_data
+from pymc_robust.transforms.stretched import stretched_model
 
 # A move of an unconstrained parameter that could overflow the likelihood.
 FAR = 10

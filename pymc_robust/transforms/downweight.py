@@ -22,8 +22,7 @@ from pymc_robust.distributions.start import narrow_jitter
 from pymc_robust.objective import Objective
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.reference import Reference, find_reference
-from pymc_robust.transforms.editing import Editor, checked_model, rescale
-from pymc_robust.transforms.stretched import watched_data
+from pymc_robust.transforms.editing import Editor, checked_model, rescale, watched_data
 
 ROWS_PER_PARAMETER = 5
 MAX_PARAMETERS = 500

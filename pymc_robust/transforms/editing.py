@@ -7,11 +7,12 @@ import pymc as pm
 from pymc.model import BaseModel
 from pymc.model.fgraph import fgraph_from_model, model_data, model_from_fgraph
 from pytensor.compile import SharedVariable
-from pytensor.graph import Variable, graph_inputs, graph_replace
+from pytensor.graph import Variable, ancestors, graph_inputs, graph_replace
 from pytensor.xtensor.type import XTensorVariable
 
 from pymc_robust.distributions.curved import refuse_curved
 from pymc_robust.distributions.scaled import Factors, lower_dims, scale_potential, scale_rv
+from pymc_robust.objective import Objective
 
 
 def checked_model(model: Any) -> BaseModel:
@@ -104,3 +105,11 @@ def _plain(rv: Variable) -> Variable:
     return graph_replace(
         lower_dims([alone])[0], dict(zip(blanks, parents, strict=True)), strict=False
     )
+
+
+def watched_data(objective: Objective) -> list[Variable]:
+    """The `pm.Data` that the likelihood reads. Those that only set a prior are free to change."""
+    model, data = objective.model, objective.graph.data
+    values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    used = set(ancestors([*data, *values], blockers=model.free_RVs))
+    return [v for v in model.data_vars if v in used and isinstance(v, SharedVariable)]

@@ -20,15 +20,7 @@ from pymc_robust.distributions import curved
 from pymc_robust.distributions.density import density_rv, labelled, tensor
 from pymc_robust.objective import Objective
 from pymc_robust.objective.likelihood import user_name
-from pymc_robust.transforms.editing import Editor
-
-
-def watched_data(objective: Objective) -> list[Variable]:
-    """The `pm.Data` that the likelihood reads. Those that only set a prior are free to change."""
-    model, data = objective.model, objective.graph.data
-    values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-    used = set(ancestors([*data, *values], blockers=model.free_RVs))
-    return [v for v in model.data_vars if v in used and isinstance(v, SharedVariable)]
+from pymc_robust.transforms.editing import Editor, watched_data
 
 
 def stretched_model(
@@ -47,7 +39,7 @@ def stretched_model(
     for shared in given.values():
         editor.adopt(shared)
 
-    for variable, terms in zip(graph.data, graph._terms, strict=True):
+    for variable, terms in zip(graph.data, graph.data_terms, strict=True):
         terms = given[curved.ETA] * _at(objective, terms, moved)
         if variable is graph.data[0] and local_priors.any():
             # A group's likelihood integrates its effects out, so their density is stretched too.
@@ -104,8 +96,8 @@ def _at(objective: Objective, terms: Variable, theta: TensorVariable) -> TensorV
 
 
 def _local_change(objective: Objective, local: Bools, theta: Any, moved: Any) -> TensorVariable:
-    masks = np.split(local, np.cumsum([prod(shape) for shape in objective._prior_shapes]))
-    priors = zip(objective.graph._priors, masks[:-1], strict=True)
+    masks = np.split(local, np.cumsum([prod(shape) for shape in objective.prior_shapes]))
+    priors = zip(objective.graph.prior_terms, masks[:-1], strict=True)
     total = sum(terms.ravel()[np.flatnonzero(mask)].sum() for terms, mask in priors if mask.any())
     return _at(objective, total, moved) - _at(objective, total, theta)
 
@@ -119,7 +111,7 @@ def _replace(editor: Editor, objective: Objective, variable: Variable, terms: Va
     if variable in values:
         dims = getattr(model.rvs_to_values[variable].type, "dims", None)
         values[variable] = labelled(blank, old).transpose(*dims).values if dims else blank
-    plain = objective.graph._plain
+    plain = objective.graph.placeholders
     swaps = {plain[rv]: plain[rv].type.filter_variable(value) for rv, value in values.items()}
     terms = graph_replace(terms, swaps, strict=False)
     found = ancestors([terms], blockers=model.free_RVs)

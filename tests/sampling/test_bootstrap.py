@@ -157,7 +157,7 @@ def test_separation_keeps_the_models_spread():
         pm.Bernoulli("y", logit_p=b[0] + b[1] * (GROUP == 0), observed=y)
     with pytest.warns(UserWarning, match=r"cannot show the spread of `b\[1\]`"):
         result = boot(model, 200)
-    assert result.attrs["uncorrected"] == "b[1]"
+    assert result.attrs["kept"] == "b[1]"
     assert sd(result, "b")[1] == pytest.approx(sd(exact.metropolis_fit(model), "b")[1], rel=0.25)
     with pytest.raises(ValueError, match="no clear maximum"):
         boot(model, prior=False)
@@ -253,3 +253,13 @@ def test_effects_of_the_resampled_units_are_refused(prior, message):
 def test_refusals(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         boot(LINEAR, **options)
+
+
+@pytest.mark.parametrize("sample", [pmr.sample_bootstrap, pmr.sample_bagged, pmr.sample_calibrated])
+def test_the_sites_of_one_field_are_not_taken_for_independent_rows(sample):
+    ising = pmr.composite.autologistic(pmr.composite.lattice(8, 8))
+    spins = np.random.default_rng(0).integers(2, size=64)
+    with pm.Model():
+        pmr.Composite("y", ising, pm.Normal("field"), pm.Normal("coupling"), observed=spins)
+        with pytest.raises(ValueError, match="read one another's values"):
+            sample()

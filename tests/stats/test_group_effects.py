@@ -135,7 +135,7 @@ def test_pooled_effects_are_told_from_fixed_ones():
 def test_naming_a_parameter_keeps_the_fixed_effects_leverage():
     state, month = np.divmod(np.arange(600), 50)[0], np.arange(600) % 20
     columns = np.column_stack([X[:, 1], np.eye(12)[state], np.eye(20)[month][:, 1:]])
-    with pm.Model() as model:
+    with pm.Model():
         effects = pm.Flat("s", shape=12)[state] + columns[:, 13:] @ pm.Flat("m", shape=19)
         pm.Normal("y", pm.Flat("b") * X[:, 1] + effects, 1, observed=Y)
         spread = np.linalg.inv(columns.T @ columns)

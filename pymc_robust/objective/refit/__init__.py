@@ -3,7 +3,7 @@
 from pymc_robust.objective.refit.nuts import Refit, refit
 from pymc_robust.objective.refit.tally import check_count, seeds, tally
 from pymc_robust.objective.refit.tree import as_tree, stored_names
-from pymc_robust.objective.refit.units import Resampling, read_units, typical_point
+from pymc_robust.objective.refit.units import Resampling, typical_point
 from pymc_robust.objective.refit.warm import Warm
 from pymc_robust.objective.refit.workers import Workers, check_workers
 
@@ -15,7 +15,6 @@ __all__ = [
     "as_tree",
     "check_count",
     "check_workers",
-    "read_units",
     "refit",
     "seeds",
     "stored_names",

@@ -90,7 +90,7 @@ class Bags:
     def _stretched(self, departures: Floats) -> tuple[Floats, Floats]:
         """The shared entries' departures, with group effects following: plain, and stretched."""
         shared = ~self.locals.entries
-        center, _, dense, basis = replace(self.pilot, correlated=shared).frame
+        center, _, dense, basis = replace(self.pilot, correlated=shared).rounding
         if not len(dense):
             # The pilot's draws are too few to give directions among so many parameters.
             return departures * shared, departures * shared

@@ -41,9 +41,9 @@ def compiled_density(
         ]
     )
     flat[: len(objective.rows)] *= objective.source.tempering
-    term_shapes = [*objective._term_shapes, *objective._prior_shapes]
+    term_shapes = [*objective.term_shapes, *objective.prior_shapes]
     parts = np.split(flat, np.cumsum([prod(shape) for shape in term_shapes])[:-1])
-    observed = zip(objective.observed.values(), graph._stages[0], strict=True)
+    observed = zip(objective.observed.values(), graph.stages[0], strict=True)
     # Numba compiles again for each layout of an array, so all are writable copies in C order.
     arguments = [
         *(np.array(part.reshape(s), float) for part, s in zip(parts, term_shapes, strict=True)),
@@ -54,7 +54,7 @@ def compiled_density(
 
 
 def _compile(graph: Graph, shapes: tuple[tuple[int, ...], ...]) -> Compiled:
-    terms = [*graph._terms, *graph._priors]
+    terms = [*graph.data_terms, *graph.prior_terms]
     shared = [v for v in graph_inputs(terms) if isinstance(v, SharedVariable)]
     swaps = {variable: variable.type() for variable in shared}
     theta, start = pt.tensor(dtype="float64", shape=(sum(map(prod, shapes)),)), 0
@@ -68,7 +68,7 @@ def _compile(graph: Graph, shapes: tuple[tuple[int, ...], ...]) -> Compiled:
         *(pt.switch(pt.eq(w, 0), 0.0, w * t).sum() for w, t in zip(weights, terms, strict=True))
     )
     function = pytensor.function(
-        [theta, *weights, *graph._stages[0], *(swaps[variable] for variable in shared)],
+        [theta, *weights, *graph.stages[0], *(swaps[variable] for variable in shared)],
         [total, grad(total, theta)],
         mode="NUMBA",
         on_unused_input="ignore",

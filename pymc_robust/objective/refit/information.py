@@ -7,12 +7,11 @@ import numpy as np
 from pymc_robust.core.arrays import Bools, Floats
 from pymc_robust.core.degenerate import may_be_one_signed, one_signed
 from pymc_robust.core.linalg import normalised, null_space, positive_part, power, quadratic
+from pymc_robust.core.tails import FEWEST_UNITS
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.allowance import Allowance
 from pymc_robust.objective.refit.optimum import Optimum, variability
 from pymc_robust.objective.refit.units import Resampling
-
-FEWEST_UNITS = 4.5
 
 
 class Information(NamedTuple):

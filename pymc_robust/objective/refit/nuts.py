@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import xarray as xr
 
 from pymc_robust.core.arrays import Bools, Floats, Seed
 from pymc_robust.core.draws import split_rhat
+from pymc_robust.objective.calibrated import positive_eta
+from pymc_robust.objective.fit import SAMPLE_DIMS, Fit
 from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.density import Density, compiled_density
 from pymc_robust.objective.refit.units import typical_point
@@ -52,6 +55,14 @@ class Refit:
         """A start for refits of similar posteriors."""
         return Warm(self.theta, level=min(self.level, 1), depth=min(self.depth + 2, MAX_DEPTH))
 
+    def as_fit(self, objective: Objective) -> Fit:
+        """The draws as the estimators read them, which is by θ alone."""
+        posterior = xr.Dataset({"theta": ((*SAMPLE_DIMS, "entry"), self.chains)})
+        tree = xr.DataTree.from_dict({"posterior": posterior})
+        return Fit(
+            objective, tree, posterior, self.theta, xr.DataArray(self.logp, dims=SAMPLE_DIMS)
+        )
+
     @cached_property
     def rhat(self) -> float:
         """The largest split R-hat of any entry's ranks. NaN if the draws never move."""
@@ -94,11 +105,8 @@ def refit(
     """
     rng = np.random.default_rng(random_seed)
     if eta is not None:
-        if not objective.eta:
-            raise ValueError("The model's `eta` is 0, which leaves no data. Give it another.")
-        weights = np.full(len(objective.rows), eta / objective.eta) * (
-            1 if weights is None else weights
-        )
+        ratio = np.full(len(objective.rows), eta / positive_eta(objective))
+        weights = ratio if weights is None else ratio * weights
     density = compiled_density(objective, weights)
     if warm is None:
         starts = np.array([typical_point(objective, rng) for _ in range(20)])
@@ -141,7 +149,7 @@ def _run(
     from nutpie.compiled_pyfunc import from_pyfunc
 
     size = warm.theta.shape[1]
-    logp, to_theta = warm.frame.rounded(density)
+    logp, to_theta = warm.rounding.rounded(density)
     # Compile here, where Ctrl-C is heard, and not on the sampler's thread.
     logp(np.zeros(size))
 

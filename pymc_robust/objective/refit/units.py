@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_robust.core.arrays import Floats, Seed, quoted
-from pymc_robust.designs import Design, Grouping, Independent, Units
-from pymc_robust.designs.base import MIN_UNITS
+from pymc_robust.core.arrays import Floats, Seed
+from pymc_robust.designs import Design, Grouping, Independent
 from pymc_robust.designs.resampling import Resampler
-from pymc_robust.objective.effects import find_group_effects
 from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.units import read_units
 
 
 def typical_point(objective: Objective, random_seed: Seed = 0) -> Floats:
@@ -27,25 +26,6 @@ def typical_point(objective: Objective, random_seed: Seed = 0) -> Floats:
             break
         step /= 2
     return start + step
-
-
-def read_units(objective: Objective, design: Design | None, theta: Floats) -> Units:
-    """Resolve a design. With none, rows are independent unless the model suggests groups."""
-    if design is not None and not isinstance(design, Design):
-        raise TypeError(
-            f"`design` must be a design, but got {type(design).__name__}. For cluster labels, "
-            "pass `design=pmr.Clustered(labels)`."
-        )
-    units = (design or Independent()).units(objective.rows)
-    if design is None and (effects := find_group_effects(objective, theta)):
-        raise ValueError(
-            f"{quoted(p.name for p in effects)} looks like group effects: each entry has its own "
-            "rows. Pass `design=pmr.Clustered(labels)` with each row's group, or "
-            "`design=pmr.Independent()` if rows of one group are independent given its effect."
-        )
-    if (count := units.groupings[0].copies.sum()) < MIN_UNITS:
-        raise ValueError(f"The data have only {count:.0f} units, and five are the least.")
-    return units
 
 
 @dataclass(frozen=True)

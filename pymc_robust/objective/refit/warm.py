@@ -37,22 +37,22 @@ class Warm:
     depth: int = MAX_DEPTH
 
     @cached_property
-    def frame(self) -> "Frame":
+    def rounding(self) -> "Rounding":
         """Coordinates in which these draws are round."""
         center, scale = self.theta.mean(axis=0), self.theta.std(axis=0)
         scale = np.where(scale > 0, scale, 1.0)
         dense = np.arange(len(scale))[slice(None) if self.correlated is None else self.correlated]
         if len(dense) > len(self.theta) / 5 or not len(dense):
-            return Frame(center, scale, dense[:0], np.empty((len(scale), 0)))
+            return Rounding(center, scale, dense[:0], np.empty((len(scale), 0)))
         standard = (self.theta - center) / scale
         cross = standard.T @ standard[:, dense] / len(standard)
         columns = cross @ apply(cross[dense], lambda values: values.clip(1e-12) ** -0.5)
         rest = np.sqrt((1 - (columns**2).sum(axis=1)).clip(1e-6))
         rest[dense] = 0
-        return Frame(center, scale * rest, dense, scale[:, None] * columns)
+        return Rounding(center, scale * rest, dense, scale[:, None] * columns)
 
 
-class Frame(NamedTuple):
+class Rounding(NamedTuple):
     """θ = center + scale · z + columns @ z[dense], so the dense entries take the others along."""
 
     center: Floats

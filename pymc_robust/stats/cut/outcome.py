@@ -124,7 +124,7 @@ class Outcome:
         # A distribution function may stop just short of 1, by rounding.
         targets[self.used] = own.clip(1e-300, 1 - 1e-14)
         values = self._quantiles(theta, targets)
-        # In an open bin the model's own shape means nothing, so borrow from the data that are there.
+        # In an open bin the model's own shape means nothing, so borrow from the data there.
         sides = zip((np.minimum, np.maximum), _far(own, own), self.far(theta), strict=True)
         for farther, drawn, seen in sides:
             for number in np.unique(stratum[seen]):

@@ -6,10 +6,8 @@ import numpy as np
 
 from pymc_robust.core.frame import Frame
 from pymc_robust.core.linalg import null_space, positive_part, quadratic
-from pymc_robust.core.tails import effective_units
+from pymc_robust.core.tails import FEWEST_UNITS, effective_units
 from pymc_robust.stats.estimate.result import Estimate
-
-FEWEST_UNITS = 4.5
 
 
 def marginal(result: Estimate) -> Estimate:

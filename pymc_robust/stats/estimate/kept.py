@@ -136,3 +136,14 @@ def _separation(
 
     here, far, farther = (height(distance) for distance in (0, 10, 1000))
     return nothing if far < here - 0.01 or farther < far - 0.01 else directions
+
+
+def name_kept(
+    problem: Problem, frame: Frame, reasons: dict[str, Floats], boundary: Bools
+) -> dict[str, str]:
+    """The parameters that lie along those directions, each with the first reason that applies."""
+    names = dict.fromkeys(problem.labels[boundary].tolist(), "boundary")
+    for reason, basis in reversed(reasons.items()):
+        shares = ((basis.T @ frame.axes) ** 2).sum(axis=0)
+        names |= dict.fromkeys(problem.labels[shares > 0.2].tolist(), reason)
+    return names

@@ -43,7 +43,7 @@ def at_maximum(problem: Problem, frame: Frame, held: Floats) -> Expansion:
     flattest = np.abs((free @ vectors[:, 0]) @ frame.axes)
     raise ValueError(
         "The likelihood has no smooth maximum along "
-        f"{quoted(problem.labels[flattest > flattest.max() / 2])}: it is flat or kinked there, rises "
-        "to a boundary, or has latent values such as group effects or imputed predictors. "
+        f"{quoted(problem.labels[flattest > flattest.max() / 2])}: it is flat or kinked there, "
+        "rises to a boundary, or has latent values such as group effects or imputed predictors. "
         'Use `at="posterior"`, which needs no maximum.'
     )

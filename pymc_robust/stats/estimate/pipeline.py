@@ -11,7 +11,7 @@ from pymc_robust.core.linalg import span
 from pymc_robust.stats.estimate import curvature, refine, units
 from pymc_robust.stats.estimate.curvature import Expansion, Gradients
 from pymc_robust.stats.estimate.floors import floored, marginal
-from pymc_robust.stats.estimate.kept import at_boundary, find_kept, posterior_hessian
+from pymc_robust.stats.estimate.kept import at_boundary, find_kept, name_kept, posterior_hessian
 from pymc_robust.stats.estimate.maximum import at_maximum
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.estimate.result import Estimate
@@ -71,10 +71,6 @@ def estimate(
     result = summed(problem, expansion, found, reading.kept, reading.gradients, textbook, jackknife)
 
     boundary = at_boundary(problem, reading.white, reading.gradients) & (not textbook)
-    names = dict.fromkeys(problem.labels[boundary].tolist(), "boundary")
-    for reason, basis in reversed(reading.reasons.items()):
-        shares = ((basis.T @ frame.axes) ** 2).sum(axis=0)
-        names |= dict.fromkeys(problem.labels[shares > 0.2].tolist(), reason)
     spread, nominal = (frame.inverse @ f.root for f in (reading.source, reading.posterior.frame))
     if problem.fit.approximate is not None:
         nominal = frame.inverse @ Frame.whitening(problem.fit.given, problem.targets).root
@@ -82,7 +78,7 @@ def estimate(
         result,
         spread=spread @ spread.T,
         nominal=nominal @ nominal.T,
-        kept=names,
+        kept=name_kept(problem, frame, reading.reasons, boundary),
         nonlinearity=reading.nonlinearity,
         kinked=reading.kinked,
     )

@@ -6,16 +6,15 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from pymc_robust.core.arrays import Bools, Floats, Ints, quoted
+from pymc_robust.core.arrays import Bools, Ints, quoted
 from pymc_robust.core.linalg import normalised, null_space
-from pymc_robust.designs import Design, Independent, Units
-from pymc_robust.designs.base import MIN_UNITS
-from pymc_robust.designs.simulator import as_simulator
-from pymc_robust.distributions.density import is_linked
+from pymc_robust.designs import Design, Units
+from pymc_robust.designs.base import MIN_UNITS, summing
 from pymc_robust.objective import Fit, Objective
 from pymc_robust.objective.effects import find_group_effects, is_pooled
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.structure import Locals, find_locals
+from pymc_robust.objective.units import read_units
 
 MAX_PARAMETERS = 500
 DRAWS_PER_PARAMETER = 5
@@ -67,40 +66,15 @@ class Problem:
     def sums(self) -> list[tuple["scipy.sparse.csr_array", "scipy.sparse.csr_array"]]:
         """For each grouping, the matrices from data terms and prior terms to one copy of a unit."""
         return [
-            (_summing(grouping.index, grouping.copies), _summing(own.prior_unit, grouping.copies))
+            (summing(grouping.index, grouping.copies), summing(own.prior_unit, grouping.copies))
             for grouping, own in zip(self.units.groupings, self.locals, strict=True)
         ]
-
-
-def resolve_units(fit: Fit, design: Design | None) -> Units:
-    """Resolve a design. With none, rows are independent unless the model suggests groups."""
-    design = as_simulator(design) or design
-    if design is not None and not isinstance(design, Design):
-        raise TypeError(
-            f"`design` must be a design, but got {type(design).__name__}. For cluster labels, "
-            "pass `design=pmr.Clustered(labels)`."
-        )
-    if design is None and (linked := [v.name for v in fit.objective.graph.data if is_linked(v)]):
-        raise ValueError(
-            f"The rows of {quoted(linked)} read one another's values, so they are not independent. "
-            "Pass a simulator of the true model as `design`, or a design such as `pmr.Spatial`."
-        )
-    units = (design or Independent()).units(fit.objective.rows)
-    if design is None and (effects := find_group_effects(fit.objective, fit.theta[0])):
-        raise ValueError(
-            f"{quoted(p.name for p in effects)} looks like group effects: each entry has its own "
-            "rows. Pass `design=pmr.Clustered(labels)` with each row's group, or "
-            "`design=pmr.Independent()` if rows of one group are independent given its effect."
-        )
-    if (count := units.groupings[0].copies.sum()) < MIN_UNITS:
-        raise ValueError(f"The data have only {count:.0f} units, and five are the least.")
-    return units
 
 
 def pose(fit: Fit, design: Design | None, var_names: Names, *, joint: bool = False) -> Problem:
     """Choose the targets. If `joint`, they are all of θ, and group effects are like any other."""
     objective, point = fit.objective, fit.theta[0]
-    units = resolve_units(fit, design)
+    units = read_units(objective, design, point)
     wanted = np.full(objective.size, var_names is None)
     if var_names is not None:
         wanted[objective.entries(var_names)] = True
@@ -157,10 +131,3 @@ def _check_size(problem: Problem) -> None:
             f"The draws of {quoted(problem.labels[tied])} are collinear to rounding error. "
             "Sample more distinct draws, or centre and scale the predictors."
         )
-
-
-def _summing(unit: Ints, copies: Floats) -> "scipy.sparse.csr_array":
-    terms = np.flatnonzero(unit >= 0)
-    return scipy.sparse.csr_array(
-        (1 / copies[unit[terms]], (unit[terms], terms)), shape=(len(copies), len(unit))
-    )

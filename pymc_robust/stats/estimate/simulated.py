@@ -14,7 +14,7 @@ from pymc_robust.designs.simulator import Simulator
 from pymc_robust.objective.replicas import Replicas
 from pymc_robust.stats.estimate import curvature, refine
 from pymc_robust.stats.estimate.floors import floored, marginal
-from pymc_robust.stats.estimate.kept import at_boundary, find_kept, posterior_hessian
+from pymc_robust.stats.estimate.kept import at_boundary, find_kept, name_kept, posterior_hessian
 from pymc_robust.stats.estimate.maximum import at_maximum
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.estimate.result import Estimate
@@ -79,10 +79,6 @@ def simulated(
     frame, held = expansion.frame, kept @ kept.T
     variability = _variability(problem, scores, frame, kept)
     boundary = at_boundary(problem, white, gradients) & (not textbook)
-    names = dict.fromkeys(problem.labels[boundary].tolist(), "boundary")
-    for reason, basis in reasons.items():
-        shares = ((basis.T @ frame.axes) ** 2).sum(axis=0)
-        names |= dict.fromkeys(problem.labels[shares > 0.2].tolist(), reason)
     spread, nominal = (frame.inverse @ f.root for f in (white, posterior.frame))
     result = replace(
         unitless(problem, frame, variability + expansion.prior + held, expansion.prior),
@@ -93,7 +89,7 @@ def simulated(
         nominal=nominal @ nominal.T,
         dof=problem.units.dof,
         held=held,
-        kept=names,
+        kept=name_kept(problem, frame, reasons, boundary),
         kinked=kinked,
     )
     return floored(marginal(result), textbook)

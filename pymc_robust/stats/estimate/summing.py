@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_robust.core.arrays import Floats
 from pymc_robust.core.jackknife import decoupled
-from pymc_robust.core.tails import few_unit_stretch
+from pymc_robust.core.tails import ENOUGH_ROWS, few_unit_stretch
 from pymc_robust.stats.estimate.curvature import Expansion, Gradients
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.estimate.result import Estimate
@@ -44,8 +44,8 @@ def summed(
     ]
     stretch = np.eye(frame.size)
     if jackknife and not textbook and dof > 0:
-        # For single rows, the jackknife's own surplus is enough down to about 20 of them.
-        stretch = few_unit_stretch(curvatures, min(dof, 20) if problem.units.single_terms else dof)
+        enough = ENOUGH_ROWS if problem.units.single_terms else np.inf
+        stretch = few_unit_stretch(curvatures, min(dof, enough))
     estimated, held = stretch @ variability @ stretch, kept @ kept.T
     return Estimate(
         problem=problem,
