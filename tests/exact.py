@@ -129,8 +129,11 @@ def multilevel_model(X, y, group, centred=True):
     return model
 
 
-def multilevel_draws(X, y, group, rng, draws=DRAWS, centred=True):
-    """Exact draws for `multilevel_model`: the scales from a fine grid, then the rest given them."""
+def multilevel_draws(X, y, group, rng, draws=DRAWS, centred=True, eta=1.0):
+    """Exact draws for `multilevel_model`: the scales from a fine grid, then the rest given them.
+
+    Tempering changes the degrees of freedom, and makes the noise's scale sigma / √eta.
+    """
     sizes, both = np.bincount(group), np.column_stack([X, y])
     sums = np.column_stack([np.bincount(group, column) for column in both.T])
     outers = (sums[:, :, None] * sums[:, None, :]).reshape(len(sums), -1)
@@ -142,18 +145,18 @@ def multilevel_draws(X, y, group, rng, draws=DRAWS, centred=True):
         return shrink, gram[:, :-1, :-1], best, gram[:, -1, -1] - (best * gram[:, -1, :-1]).sum(1)
 
     # The grid is over log(tau / sigma). Rejection then adds the priors' normal parts.
-    grid, dof = np.linspace(-9, 4, 1300), len(y) - X.shape[1] - 2
+    grid, dof = np.linspace(-9, 4, 1300), eta * len(y) - X.shape[1] - 2
     _, precision, _, squares = given(np.exp(grid))
     spread = np.log1p(sizes * np.exp(2 * grid)[:, None]).sum(1) + np.linalg.slogdet(precision)[1]
     chances = scipy.special.softmax(grid - spread / 2 - dof / 2 * np.log(squares))
     ratio = np.exp(rng.choice(grid, 4 * draws, p=chances) + rng.uniform(-0.005, 0.005, 4 * draws))
     sigma = np.sqrt(np.interp(np.log(ratio), grid, squares) / rng.chisquare(dof, 4 * draws))
-    accepted = np.flatnonzero(rng.exponential(size=4 * draws) > sigma**2 * (1 + ratio**2) / 18)
+    accepted = np.flatnonzero(rng.exponential(size=4 * draws) > sigma**2 * (eta + ratio**2) / 18)
     ratio, sigma = ratio[accepted[:draws]], sigma[accepted[:draws]]
     shrink, precision, best, _ = given(ratio)
     noise = np.linalg.cholesky(np.linalg.inv(precision)) @ rng.normal(size=(*best.shape, 1))
     b = best + sigma[:, None] * noise[..., 0]
     u = shrink * (sums[:, -1] - b @ sums[:, :-1].T)
     u += sigma[:, None] * np.sqrt(shrink) * rng.normal(size=u.shape)
-    found = {"b": b, "tau": ratio * sigma, "sigma": sigma, "u": u}
+    found = {"b": b, "tau": ratio * sigma, "sigma": sigma * eta**0.5, "u": u}
     return as_fit(found if centred else found | {"z": u / found["tau"][:, None]})

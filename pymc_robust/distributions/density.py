@@ -68,6 +68,12 @@ def is_linked(variable: Variable) -> bool:
     return isinstance(op, DensityRV) and op.linked
 
 
+def is_loss(variable: Variable) -> bool:
+    """Whether a variable's terms are a `Gibbs` loss, whose units are arbitrary."""
+    op = getattr(unscale(variable)[0].owner, "op", None)
+    return isinstance(op, DensityRV) and op._print_name[0] == "Gibbs"
+
+
 def tensor(variable: Any) -> Any:
     """A `pymc.dims` variable without its labels, and anything else as it is."""
     return variable.values if isinstance(variable, XTensorVariable) else variable

@@ -94,7 +94,9 @@ class Traced:
         except TypeError as error:
             raise TypeError(
                 f"The {role} of `{self.name}` cannot take the data and {len(params)} parameters: "
-                f"{error}. If it has a setting, call it first, as in `losses.quantile(0.5)`."
+                f"{error}."
+                + " If it has a setting, call it first, as in `losses.quantile(0.5)`."
+                * (role == "loss")
             ) from None
         try:
             return function(self.value, *map(self._aligned, params))

@@ -33,8 +33,9 @@ from pymc_robust.distributions.scaled import lower_dims, unscale
 from pymc_robust.objective.likelihood import find_imputed
 from pymc_robust.objective.program import Program, inline
 
-# Rewrites fold constants, and would start the C compiler to do it.
-without_compiler = config.change_flags(cxx="")
+# Rewrites fold constants, and would start the C compiler to do it. Recording where each new
+# variable was made takes a sixth of their time.
+without_compiler = config.change_flags(cxx="", traceback__limit=0)
 
 type Offsets = Mapping[str, Callable[[Mapping[str, Any]], Any]]
 

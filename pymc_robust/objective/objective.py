@@ -80,7 +80,8 @@ class Objective:
         except (ValueError, IndexError, AssertionError) as error:
             raise ValueError(
                 f"The model cannot be evaluated on its present data: {error}. If `pm.set_data` "
-                "changed them for prediction, set them back to the data that were fitted."
+                "changed them for prediction, set them back. If a simulator gave them, check that "
+                "their lengths agree with one another and with the model's dims."
             ) from error
         self.term_shapes, self.prior_shapes = shapes[: len(data)], shapes[len(data) :]
         self.rows, self._etas = read_rows(self.source, graph, self.term_shapes)

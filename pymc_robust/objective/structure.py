@@ -48,8 +48,11 @@ def find_locals(objective: Objective, grouping: Grouping, theta: Floats) -> Loca
     unit = np.full(objective.size, UNUSED)
     prior_unit = np.full(objective.prior_size, UNUSED)
 
+    # Under a kinked loss a unit's scores can cancel exactly, but not with uneven weights.
+    uneven = np.random.default_rng(3).uniform(1, 2, len(objective.rows))
+
     def gradient(weights: Floats) -> Floats:
-        data = objective.gradient(theta, _spread(weights, grouping.index))[1]
+        data = objective.gradient(theta, uneven * _spread(weights, grouping.index))[1]
         return data + objective.prior_gradient(theta, _spread(weights, prior_unit))[1]
 
     def prior_scores(weights: Floats) -> Floats:

@@ -173,6 +173,6 @@ def _fault(losses: Floats, best: int) -> str | None:
     if np.isnan(losses[: best + 2]).any():
         return (
             "SafeBayes has no criterion at an η that could be the best. Raise `skip`, or give the "
-            "model firmer priors."
+            "model firmer priors. For a loss, give it `etas` near the default rule's choice."
         )
     return None

@@ -12,6 +12,7 @@ import xarray as xr
 from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design
+from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.objective import Objective
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.refit import (
@@ -120,6 +121,11 @@ def _job(objective: Objective, design: Design | None, size: float, seed: Seed) -
     """Refuse what cannot be bagged, and then fit the full data, from which every bag starts."""
     point = typical_point(objective)
     resampling = Resampling.of(objective, design, point)
+    if (drawn := size * resampling.grouping.copies.sum()) < MIN_UNITS:
+        raise ValueError(
+            f"A `resample_size` of {size:g} draws {drawn:.2g} units, and five are the least. It is "
+            "a multiple of the data's size."
+        )
     own = read_locals(objective, resampling, point)
     if names := [p.name for p in objective.parameters if own.entries[p.where].any()]:
         if len(names) == len(objective.parameters):

@@ -29,7 +29,7 @@ from pymc_robust.objective.refit import (
 from pymc_robust.objective.refit.information import read_information
 from pymc_robust.objective.refit.maxima import Maxima
 from pymc_robust.objective.refit.multilevel import refuse_hierarchy, refuse_locals
-from pymc_robust.objective.refit.optimum import find_optimum
+from pymc_robust.objective.refit.optimum import find_optimum, pressing_on_bounds
 
 MAX_PARAMETERS = 500
 DRAWS_PER_TASK = 50
@@ -111,6 +111,12 @@ def sample_bootstrap(
         warnings.warn(
             f"Resampling cannot show the spread of {quoted(kept)}: too few units inform it, or "
             "they all push it one way. It keeps the model's own spread.",
+            stacklevel=2,
+        )
+    if prior and (bounded := pressing_on_bounds(objective, job.optimum)):
+        warnings.warn(
+            f"The data cannot rule out the bound of {quoted(bounded)}, but no maximum lies there, "
+            "so its interval stops short of it. Use `pmr.sample_bagged` or `pmr.adjust` for it.",
             stacklevel=2,
         )
     attrs = stamp(

@@ -27,10 +27,12 @@ from pymc_robust.objective.refit import (
 from pymc_robust.objective.units import read_units
 from pymc_robust.rates.learning_rate import ask, checked_rule, report, warn_of
 from pymc_robust.rates.pilot import Pilot, Rule
+from pymc_robust.stats.estimate.refine import TooFlat
 
 LEAST_DRAWS = 1000
 # A posterior at an η further off than this factor is no good start.
 NEAR = 30
+MOST_PILOTS = 5
 
 
 def sample_calibrated(
@@ -51,7 +53,8 @@ def sample_calibrated(
 ) -> xr.DataTree:
     """Fit the model, choose η by a rule, and fit at that η, until η settles.
 
-    The pilot fit is at the model's own η. The model is compiled once, and is not changed.
+    The pilot fit is at the model's own η, or higher if that is too small to learn from. The
+    model is compiled once, and is not changed.
 
     Parameters
     ----------
@@ -104,8 +107,15 @@ def sample_calibrated(
             fit = _as_fit(at_eta(objective, eta), run)
             return run, Pilot(fit, design, var_names, rng, progressbar, cores, executor)
 
-        run, pilot = sample(eta, None)
-        choice = ask(rule, pilot)
+        for left in reversed(range(MOST_PILOTS)):
+            run, pilot = sample(eta, None)
+            try:
+                choice = ask(rule, pilot)
+                break
+            except TooFlat:
+                if not left:
+                    raise
+                eta *= NEAR
         rounds = [(eta, float(choice.eta))]
         for number in range(max_rounds):
             # After two full steps what is left is noise or a cycle, which shorter steps average.

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from pymc_robust.core.arrays import Floats, Seed, quoted
+from pymc_robust.core.arrays import Floats, Seed
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Units
 from pymc_robust.designs.resampling import Exchangeable
@@ -27,6 +27,7 @@ from pymc_robust.objective.refit import (
 )
 from pymc_robust.objective.refit.tree import as_columns, column_labels
 from pymc_robust.objective.refit.variants import detached
+from pymc_robust.sampling.given import check_varies, flat_truth
 from pymc_robust.sampling.replicates import POSTERIORS, DataSource, Replicates
 from pymc_robust.stats.estimate import estimate, pose
 from pymc_robust.stats.estimate.problem import Problem
@@ -99,13 +100,13 @@ def check_coverage(
     asked = None if var_names is None else as_names(var_names, "var_names")
     problem, objective = pose(fit, design, asked), fit.objective
     names = asked or list(truth or ()) or _corrected(problem)
-    objective.entries(names)
-    shapes = {n: v.shape[1:] for n, v in objective.constrain(fit.theta[:1], names).items()}
-    target = None if truth is None else _flat_truth(truth, shapes)
+    target = None if truth is None else flat_truth(objective, truth, names)
     source = simulator or _resampled_units(problem)
     # What `adjust` refuses on the user's own data, it would refuse in every replicate.
     moved_draws(estimate(problem))
     own, kind = detached(objective) if simulator else objective, rcParams["stats.ci_kind"]
+    if simulator:
+        check_varies(own, simulator, fit.theta[0])
     job = Replicates(own, source, design, Warm(fit.theta), names, asked, float(prob), kind)
     with Workers(job, cores, executor, progressbar) as workers:
         finished = workers.map(seeds(random_seed, replicates), "Replicates")
@@ -149,20 +150,6 @@ def _check_arguments(simulator: Any, truth: Any, prob: Any) -> None:
 def _corrected(problem: Problem) -> list[str]:
     reported = np.isin(np.arange(problem.objective.size), problem.reported)
     return [p.name for p in problem.objective.parameters if reported[p.where].all()]
-
-
-def _flat_truth(truth: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> Floats:
-    if absent := [name for name in shapes if name not in truth]:
-        raise ValueError(f"`truth` has no value for {quoted(absent)}, which `var_names` names.")
-    for name, shape in shapes.items():
-        if np.shape(truth[name]) not in (shape, ()):
-            raise ValueError(
-                f"`truth` gives `{name}` the shape {np.shape(truth[name])}, but it has {shape}."
-            )
-        if not np.isfinite(np.asarray(truth[name], float)).all():
-            raise ValueError(f"`truth` has values for `{name}` that are not finite.")
-    parts = [np.broadcast_to(np.asarray(truth[name], float), s) for name, s in shapes.items()]
-    return np.concatenate(parts, axis=None)
 
 
 def _resampled_units(problem: Problem) -> tuple[Units, Resampling]:

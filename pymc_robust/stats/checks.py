@@ -34,8 +34,8 @@ def _kept(result: Estimate) -> Iterator[str]:
             )
     if names := uncorrected(result):
         yield (
-            f"{_each(names)} is not corrected. It keeps the model's spread given the "
-            "corrected parameters, and follows them by regression."
+            f"{_each(names)} is not corrected for the design. It follows the corrected parameters "
+            "by regression. A group's effect is widened if its own rows call for it."
         )
 
 

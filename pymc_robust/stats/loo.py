@@ -12,7 +12,7 @@ from pymc_robust.core.draws import scattered
 from pymc_robust.core.provenance import made_by, stamp
 from pymc_robust.designs import Design, Independent, Survey, Units
 from pymc_robust.designs.base import summing
-from pymc_robust.distributions.density import is_linked
+from pymc_robust.distributions.density import is_linked, is_loss
 from pymc_robust.distributions.downweighted import is_downweighted
 from pymc_robust.objective import Fit, read_fit
 from pymc_robust.objective.calibrated import CALIBRATED, positive_eta
@@ -74,9 +74,9 @@ def loo(
     terms = np.empty((len(grouping), len(fit.theta)))
     for draw, theta in enumerate(fit.theta):
         terms[:, draw] = sums @ fit.objective.terms(theta)[0]
-    efficiency = _efficiency(fit)
+    efficiency, loss = _efficiency(fit), any(map(is_loss, fit.objective.graph.data))
     scores = np.array(
-        [_left_out(own, eta * w, efficiency) for own, w in zip(terms, weights, strict=True)]
+        [_left_out(own, eta * w, efficiency, loss) for own, w in zip(terms, weights, strict=True)]
     )
     scores[:, :2] *= weights[:, None]
     repeated = np.repeat(np.arange(len(grouping)), grouping.copies.astype(np.intp))
@@ -163,7 +163,9 @@ def _efficiency(fit: Fit) -> float:
     return float(array_stats.ess(chains, method="mean").mean() / len(fit.theta))
 
 
-def _left_out(terms: Floats, factor: float, efficiency: float) -> tuple[float, float, float]:
+def _left_out(
+    terms: Floats, factor: float, efficiency: float, loss: bool
+) -> tuple[float, float, float]:
     """A unit's log predictive density, its cost in fit, and Pareto k, from its terms at draws."""
     from arviz_stats.base import array_stats
 
@@ -174,5 +176,9 @@ def _left_out(terms: Floats, factor: float, efficiency: float) -> tuple[float, f
         # The largest ratios are all the same, as for a constant term, so they have no tail.
         log_weights, k = scipy.special.log_softmax(-terms), 0.0
     scores = terms / factor
+    if loss:
+        # The exponential of a loss would depend on the data's units.
+        expected = scipy.special.softmax(log_weights) @ scores
+        return expected, scores.mean() - expected, float(k)
     elpd = np.logaddexp.reduce(log_weights + scores)
     return elpd, np.logaddexp.reduce(scores) - np.log(len(scores)) - elpd, float(k)

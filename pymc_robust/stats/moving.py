@@ -7,6 +7,7 @@ from pymc_robust.core.linalg import power
 from pymc_robust.core.tails import check_dof, student_tails
 from pymc_robust.objective import Objective
 from pymc_robust.stats.estimate import Estimate
+from pymc_robust.stats.within import widen_effects
 
 
 def moved_draws(result: Estimate) -> Floats:
@@ -19,7 +20,7 @@ def moved_draws(result: Estimate) -> Floats:
     z = frame.coordinates(theta)
     z -= z.mean(axis=0)
     stretched = student_tails(z, covariance, estimated, result.dof) @ power(covariance, 0.5)
-    shifts = (stretched - z) @ frame.regression(theta).T
+    shifts = (stretched - z) @ frame.regression(theta).T + widen_effects(result)
     return _inside_support(problem.objective, theta, shifts, stretched)
 
 

@@ -115,7 +115,7 @@ def curvature_data(
     model: pm.Model,
     idata: xr.DataTree,
     *,
-    design: DesignOrSimulator = None,
+    design: DesignOrSimulator,
     likelihood: Names = None,
     jackknife: bool = True,
     variational: bool = False,
@@ -129,13 +129,16 @@ def curvature_data(
     ----------
     model, idata
         The plain model, on the data that are to be fitted, and a fit of it.
-    design, likelihood, jackknife, variational, random_seed
+    design
+        As for `curvature`, for these data. It has no default, so that the one which the curvature
+        model was made under is not dropped by accident. None means independent rows.
+    likelihood, jackknife, variational, random_seed
         As for `curvature`.
 
     Examples
     --------
     >>> curved = pmr.curvature(model, matrix=1, center=[1, 1, 0])
-    >>> pm.set_data(pmr.curvature_data(model, idata), model=curved)
+    >>> pm.set_data(pmr.curvature_data(model, idata, design=None), model=curved)
     """
     return _values(_fitted(model, idata, design, likelihood, jackknife, variational, random_seed))
 

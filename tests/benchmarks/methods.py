@@ -58,8 +58,6 @@ def adjust(case):
 @method("learning_rate", 200)
 def tempered(case):
     """The default rule, and then the posterior at its η."""
-    if case.scenario.family == "multilevel":
-        return pmr.sample_calibrated(**case.given, **case.refits)
     rate = pmr.learning_rate(case.fit, **case.given)
     return case.scenario.fit(case.sample, case.rng, eta=rate.eta / rate.attrs["pilot_eta"])
 

@@ -54,7 +54,7 @@ class Scenario:
     def fit(self, sample, rng, draws=1000, eta=1.0):
         """Draws from the posterior, made with NumPy so that a thousand fits are affordable."""
         if self.family == "multilevel":
-            return exact.multilevel_draws(sample.X, sample.y, sample.group, rng, draws)
+            return exact.multilevel_draws(sample.X, sample.y, sample.group, rng, draws, eta=eta)
         weights = 1.0 if sample.weights is None else sample.weights / sample.weights.mean()
         sampler = getattr(exact, f"{self.family}_draws")
         return sampler(sample.X, sample.y, rng, draws, eta * weights)

@@ -5,6 +5,7 @@
 Every `adjust` is the first call on its model. Times are wall times, so run it on an idle machine.
 """
 
+import compileall
 import subprocess
 import sys
 import tracemalloc
@@ -52,11 +53,13 @@ def peer(X, y):
 def start():
     """The import, and a first call on a small model."""
     script = (
-        "import pymc, time; start = time.perf_counter(); import pymc_robust;"
-        "print(time.perf_counter() - start)"
+        "import pymc; from time import perf_counter as now; start = now(); import pymc_robust;"
+        "bare = now(); from pymc_robust import *; print(bare - start, now() - start)"
     )
-    runs = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3)]
-    print(f"import, after PyMC's: {np.median(runs):.2f} s")
+    compileall.compile_dir(pmr.__path__[0], quiet=1)  # As an installer does.
+    runs = [subprocess.check_output([sys.executable, "-c", script]).split() for _ in range(3)]
+    bare, whole = np.median(np.array(runs, float), axis=0)
+    print(f"import, after PyMC's: {bare:.3f} s, or {whole:.2f} s with every name")
     model = poisson_model(*counts(200, 3))
     fit, sampling = sample(model)
     seconds = timed(pmr.adjust, fit, model=model)[1]

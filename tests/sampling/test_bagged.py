@@ -167,6 +167,7 @@ def test_a_multilevel_model_end_to_end():
         ({"design": pmr.Spatial(X, radius=0.05, metric="euclidean")}, "pmr.adjust"),
         ({"bags": 1}, "at least 2"),
         ({"draws": 3}, "4 bags need at least 4"),
+        ({"resample_size": 1 / N}, "five are the least"),
         ({"resample_size": N}, "multiple of the data's size"),
     ],
 )

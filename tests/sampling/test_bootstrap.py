@@ -263,3 +263,10 @@ def test_the_sites_of_one_field_are_not_taken_for_independent_rows(sample):
         pmr.Composite("y", ising, pm.Normal("field"), pm.Normal("coupling"), observed=spins)
         with pytest.raises(ValueError, match="read one another's values"):
             sample()
+
+
+def test_a_parameter_that_may_be_at_its_bound_is_named():
+    y = scipy.stats.zscore(np.random.default_rng(0).normal(size=100))
+    with pm.Model(), pytest.warns(UserWarning, match="the bound of `mean`, but"):
+        pm.Normal("y", pm.HalfNormal("mean"), pm.HalfNormal("sigma"), observed=y)
+        pmr.sample_bootstrap(50, random_seed=0, progressbar=False)

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+import scipy
 import xarray as xr
 
 import pymc_robust as pmr
@@ -90,3 +91,11 @@ def test_bad_input_is_refused_before_any_compile(given, message, monkeypatch):
     monkeypatch.delattr(density, "_compile")
     with pytest.raises(ValueError, match=message):
         pmr.sample_calibrated(**{"model": MODEL} | given)
+
+
+def test_a_pilot_that_is_too_flat_is_made_again():
+    y = np.random.default_rng(0).normal(0, 0.001, 300)
+    with pm.Model():
+        pmr.Gibbs("y", pmr.losses.quantile(0.9), pm.Normal("q", 0, 10), eta=1, observed=y)
+        fit = pmr.sample_calibrated(random_seed=0, progressbar=False, cores=1)
+    assert fit.attrs["eta"] == pytest.approx(scipy.stats.norm.pdf(1.2816) / 0.09e-3, rel=0.4)

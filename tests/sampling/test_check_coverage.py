@@ -1,12 +1,15 @@
 """The coverage check, on a mean whose plain intervals are three times too narrow."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import scipy
 import xarray as xr
 
 import pymc_robust as pmr
+from pymc_robust.objective import Objective
+from pymc_robust.sampling.given import flat_truth
 from tests.exact import as_fit
 
 N, PROB = 200, 0.9
@@ -76,6 +79,10 @@ def test_the_plot_of_a_saved_check(resampled, tmp_path):
         ({"replicates": 3}, "at least 10"),
         ({"simulator": simulator, "truth": {"m": [0, 1]}}, "shape"),
         ({"simulator": lambda rng: {"z": Y}}, "gave `z`"),
+        ({"simulator": lambda rng: {"y": Y}}, "same values every time"),
+        ({"simulator": lambda params, rng: Y}, "wrap a design's"),
+        ({"simulator": simulator, "truth": {"m[0]": 0}}, "each variable whole"),
+        ({"simulator": simulator, "truth": {"m": {"$1": 0}}}, "labels `m` with"),
         ({"simulator": lambda rng: Y}, "must return a dict"),
         ({"simulator": lambda rng: {"y": Y * np.nan}}, "not finite"),
     ],
@@ -83,3 +90,11 @@ def test_the_plot_of_a_saved_check(resampled, tmp_path):
 def test_refusals(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         check(**options)
+
+
+def test_a_truth_with_labels_is_read_by_them():
+    with pm.Model(coords={"term": ["const", "x"]}) as model:
+        pm.Normal("y", pm.Flat("b", dims="term").sum(), 1, observed=Y)
+    given = pd.Series({"x": 0.5, "const": 1})
+    for truth in (given, given.to_dict(), xr.DataArray(given), [1, 0.5], pd.Series([1, 0.5])):
+        assert flat_truth(Objective(model), {"b": truth}, ["b"]).tolist() == [1, 0.5]

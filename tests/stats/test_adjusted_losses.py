@@ -1,11 +1,14 @@
 import numpy as np
+import pymc as pm
 import pytest
+import scipy
+import xarray as xr
 from statsmodels.datasets import engel
 from statsmodels.regression.quantile_regression import QuantReg
 
 import pymc_robust as pmr
 from tests.benchmarks.scenarios import Sample
-from tests.exact import sd, standard_errors
+from tests.exact import as_fit, sd, standard_errors
 from tests.loss_models import QuantileRegression, SpatialMedian, bounded_model, outliers_pull
 
 
@@ -45,3 +48,40 @@ def test_the_spatial_median_of_a_normal_has_variance_four_over_pi():
 @pytest.mark.parametrize("kind", ["tukey", "density power, normal"])
 def test_gross_outliers_leave_the_slope(kind):
     assert outliers_pull(bounded_model(kind), False, 0) < 2
+
+
+def test_a_learning_rate_that_throws_the_mean_off_is_refused():
+    scenario = QuantileRegression(0.9, 0.01)
+    sample = scenario.draw(np.random.default_rng(0))
+    with pytest.raises(ValueError, match="`eta` is too small"):
+        adjusted(scenario, sample)
+
+
+@pytest.mark.parametrize("eta", [3, 30])
+def test_group_medians_have_their_own_standard_error_at_any_large_eta(eta):
+    rng = np.random.default_rng(0)
+    y, group, grid = rng.normal(size=(40, 20)), np.repeat(np.arange(40), 20), np.r_[-3:3:4001j]
+    with pm.Model() as model:
+        medians = pm.Flat("a", shape=40)[group]
+        pmr.Gibbs("y", pmr.losses.absolute, medians, eta=eta, observed=y.ravel())
+        pm.Normal("other", pm.Flat("b"), 1, observed=(other := rng.normal(size=800)))
+    chances = scipy.special.softmax(-eta * np.abs(y[..., None] - grid).sum(axis=1), axis=1)
+    draws = np.column_stack([rng.choice(grid, 1000, p=own) for own in chances])
+    fit = as_fit({"a": draws, "b": rng.normal(other.mean(), 800**-0.5, 1000)})
+    robust = pmr.adjust(fit, model=model, design=pmr.Clustered(group))
+    assert robust.posterior["a"].var(["chain", "draw"]).mean() ** 0.5 == pytest.approx(
+        np.sqrt(np.pi / 2 / 20), rel=0.25
+    )
+    assert list(robust["adjustment"]["rows"]) == ["b"]
+
+
+def test_a_learning_rate_so_large_that_the_posterior_lies_between_two_kinks():
+    rng = np.random.default_rng(5)
+    y = np.sort(rng.lognormal(np.log(50_000), 0.5, 200))
+    with pm.Model():
+        pmr.Gibbs("y", pmr.losses.quantile(0.75), pm.Flat("q"), eta=100, observed=y)
+        fit = as_fit({"q": rng.uniform(y[149], y[150], 2000)})
+        fit["sample_stats"] = xr.Dataset({"lp": 0 * fit.posterior["q"]})
+        robust = pmr.adjust(fit)
+    bootstrap = np.quantile(rng.choice(y, (2000, 200)), 0.75, axis=1).std()
+    assert sd(robust, "q") == pytest.approx(bootstrap, rel=0.2)

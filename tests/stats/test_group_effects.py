@@ -173,3 +173,14 @@ def test_crossed_scales_near_zero_do_not_blow_up(ways):
     before, after = (d.posterior["tau"].quantile(0.95, ["chain", "draw"]) for d in (fit, robust))
     assert (after < 3 * before).all()
     assert robust.attrs["uncorrected"] == "s, i"
+
+
+@pytest.mark.parametrize(("noise", "factor"), [(3, 3), (1, 1), (0.5, 1)])
+def test_effects_are_widened_by_the_noise_of_their_rows_and_never_narrowed(noise, factor):
+    rng, columns = np.random.default_rng(0), np.column_stack([X[:, 1], np.eye(40)[GROUP]])
+    y, spread = noise * rng.normal(size=600), np.linalg.inv(columns.T @ columns)
+    draws = rng.multivariate_normal(spread @ columns.T @ y, spread, 2000)
+    with pm.Model():
+        pm.Normal("y", pm.Flat("b") * X[:, 1] + pm.Flat("u", shape=40)[GROUP], 1, observed=y)
+        robust = pmr.adjust(as_fit({"b": draws[:, 0], "u": draws[:, 1:]}), design=BY_GROUP)
+    np.testing.assert_allclose(sd(robust, "u"), factor / 15**0.5, rtol=0.1)

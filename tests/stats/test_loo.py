@@ -101,3 +101,14 @@ def test_refusals(fan):
         pmr.loo(fit, model=pmr.temper(model, 0.5))
     with pytest.raises(ValueError, match="still depends"):
         pmr.loo(fit, model=model, design=pmr.Serial(np.arange(200)))
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_loss_is_scored_by_its_expectation_in_any_units(unit):
+    y, variance = unit * Y, unit**2 / 0.5
+    with pm.Model():
+        pmr.Gibbs("y", pmr.losses.squared, pm.Flat("m"), eta=1 / variance, observed=y)
+        draws = np.random.default_rng(0).normal(y.mean(), (variance / 60) ** 0.5, 4000)
+        result = pmr.loo(as_fit({"m": draws}))
+    errors = (y - y.mean()) * 60 / 59
+    assert result.elpd == pytest.approx(-(errors**2 + variance / 59).sum() / 2, rel=0.02)

@@ -206,7 +206,9 @@ def test_it_samples_and_is_recalibrated_without_compiling(sampled, tmp_path):
     with pytest.raises(ValueError, match="another model"):
         pmr.adjust(first, model=location()[0])
 
-    pmr.curvature_data(*location(-2 * Y), jackknife=False).to_netcdf(tmp_path / "values.nc")
+    pmr.curvature_data(*location(-2 * Y), design=None, jackknife=False).to_netcdf(
+        tmp_path / "values.nc"
+    )
     values = xr.load_dataset(tmp_path / "values.nc")
     second = nutpie.sample(sampled[1].with_data(outcome=-2 * Y, **values), **options)
     assert second.posterior["theta"].mean() == pytest.approx(-250 / 61, abs=0.07)
@@ -244,7 +246,10 @@ def test_the_prior_may_change_and_new_data_may_be_calibrated():
     curved = pmr.curvature(location()[0], matrix=1 / 3, center=5)
     pm.set_data({"prior_mean": 5.0}, curved)
     np.testing.assert_allclose(moments(curved), (5, 9 / 34))
-    pm.set_data({"outcome": Y + 1, **pmr.curvature_data(*location(Y + 1), jackknife=False)}, curved)
+    with pytest.raises(TypeError, match="design"):
+        pmr.curvature_data(*location(Y + 1))
+    values = pmr.curvature_data(*location(Y + 1), design=None, jackknife=False)
+    pm.set_data({"outcome": Y + 1, **values}, curved)
     curved.logp()
     np.testing.assert_allclose(moments(curved), (5 + 25 / 34, 9 / 34), 2e-3)
 

@@ -53,6 +53,9 @@ def compiled_density(
     return lambda theta: function(theta, *arguments)
 
 
+# Fast arithmetic rounds differently in code that is new and code from the cache, and NUTS would
+# then give other draws for the same seed.
+@pytensor.config.change_flags(numba__fastmath=False)
 def _compile(graph: Graph, shapes: tuple[tuple[int, ...], ...]) -> Compiled:
     terms = [*graph.data_terms, *graph.prior_terms]
     shared = [v for v in graph_inputs(terms) if isinstance(v, SharedVariable)]

@@ -12,6 +12,8 @@ from pymc_robust.objective.objective import Objective
 from pymc_robust.objective.refit.units import Resampling, typical_point
 
 ROUNDS = 12
+# Three sds out, a normal has fallen by 4.5, and the log of a half-normal by 1.6.
+SLOW_FALL = 2.2
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,22 @@ def find_optimum(objective: Objective, resampling: Resampling, prior: bool) -> O
             break
     pull = positive_part(_prior_curvature(objective, center, basis, prior))
     return Optimum(center, basis, curvature, pull)
+
+
+def pressing_on_bounds(objective: Objective, optimum: Optimum) -> list[str]:
+    """The constrained parameters whose posterior falls far more slowly than a normal's."""
+    basis = optimum.basis @ power(optimum.curvature, -0.5)
+    top = objective.logp(optimum.center)
+    return [
+        p.name
+        for p in objective.parameters
+        if p.constrained
+        and any(
+            top - objective.logp(optimum.center + side * basis @ axis) < SLOW_FALL
+            for axis in normalised(basis[p.where])
+            for side in (-3, 3)
+        )
+    ]
 
 
 def _climb(objective: Objective, center: Floats, prior: bool) -> tuple[Summit, Floats]:

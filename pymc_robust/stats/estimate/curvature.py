@@ -106,11 +106,17 @@ def expand(frame: Frame, hessian: Floats, gradients: Gradients, kept: Floats) ->
     return Expansion(frame.rebased(whiten), positive_part(prior), gradient)
 
 
-def is_kinked(problem: Problem, frame: Frame) -> bool:
+def is_kinked(problem: Problem, frame: Frame, gradients: Gradients) -> bool:
     """Whether the data's gradient jumps between draws, as a quantile loss's does."""
 
     def gradient(theta: Floats) -> Floats:
         return problem.objective.gradient(theta)[1] @ frame.basis
 
     ends = problem.fit.theta[scattered(len(problem.fit.theta))[:6]]
-    return any(has_jump(gradient, *pair) for pair in zip(ends[:3], ends[3:], strict=True))
+    pairs = list(zip(ends[:3], ends[3:], strict=True))
+    # At a very large η the draws can all lie on one flat face, with the kinks just beyond them.
+    values, vectors = np.linalg.eigh(gradients.total.hessian())
+    across = frame.point(np.outer([-3, 3], vectors[:, 0]))
+    if values[0] < 0.5 and all(np.isfinite(problem.objective.logp(end)) for end in across):
+        pairs.append(tuple(across))
+    return any(has_jump(gradient, *pair) for pair in pairs)

@@ -89,7 +89,7 @@ def _read(problem: Problem) -> Reading:
     theta = problem.fit.theta
     white = Frame.whitening(theta, problem.targets)
     gradients = curvature.measure(problem, white, curvature.posterior_probes(problem, white))
-    kinked = curvature.is_kinked(problem, white)
+    kinked = curvature.is_kinked(problem, white, gradients)
     if not kinked and not white.has_followers:
         white = white.moved(_error_of_mean(gradients, len(theta)))
     scores = finite_scores(problem, white)

@@ -5,15 +5,18 @@ from dataclasses import replace
 import numpy as np
 import scipy
 
-from pymc_robust.core.arrays import Floats
-from pymc_robust.core.linalg import apply, null_space, positive_part, power, without
+from pymc_robust.core.arrays import Floats, quoted
+from pymc_robust.core.linalg import apply, null_space, positive_part, power, quadratic, without
 from pymc_robust.core.lines import local_curvature
+from pymc_robust.distributions.scaled import unscale
 from pymc_robust.stats.estimate.curvature import Expansion, cloud_probes, expand, measure
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.estimate.units import at_point
 from pymc_robust.stats.estimate.variability import add_up
 
 MOST_PASSES = 8
+# A last pass that changes a log variance by more has found no answer.
+UNSETTLED = 2
 
 
 def over_adjusted(
@@ -25,7 +28,28 @@ def over_adjusted(
     variability = positive_part(
         add_up(groupings, [u.centred(g.copies, kept).scores for u, g in units])
     )
+    _check_centre(problem, posterior, variability + posterior.prior + kept @ kept.T)
     return until_settled(problem, posterior, variability, kept, kinked)
+
+
+class TooFlat(ValueError):
+    """The learning rate is so small that the posterior's mean is no estimate."""
+
+
+def _check_centre(problem: Problem, posterior: Expansion, covariance: Floats) -> None:
+    """A wide posterior can be skewed. Narrowed about its mean, it would then miss the maximum."""
+    objective, frame = problem.objective, posterior.frame
+    if not any(unscale(variable)[1] for variable in objective.graph.data):
+        return
+    slope = objective.gradient(frame.center)[1] + objective.prior_gradient(frame.center)[1]
+    offset = np.abs(slope @ frame.basis @ frame.axes) - 6 / np.sqrt(len(problem.fit.theta))
+    sd = np.sqrt(quadratic(covariance, frame.axes))
+    if (off := (sd < 0.5) & (offset > sd)).any():
+        raise TooFlat(
+            f"`eta` is too small for these data: the posterior of {quoted(problem.labels[off])} is "
+            "so wide and skewed that its mean is over a standard error from the best fit. Fit "
+            "again with an `eta` at least 10 times as large, or use `pmr.sample_calibrated`."
+        )
 
 
 def until_settled(
@@ -59,7 +83,7 @@ def until_settled(
         return replace(found, cloud=cloud) if kinked else found
 
     expansion = replace(posterior, cloud=draws) if kinked else posterior
-    covariance = target(expansion)
+    covariance, change = target(expansion), 0.0
     if not kinked and np.linalg.eigvalsh(covariance)[0] > 0.5:
         return posterior
     # A few points find the cloud's size, and only the last passes need them all.
@@ -68,8 +92,14 @@ def until_settled(
             if (found := measured(covariance, z)) is None:
                 break
             whiten, expansion, covariance = power(covariance, -0.5), found, target(found)
-            if np.abs(np.log(np.linalg.eigvalsh(whiten @ covariance @ whiten))).max() < 0.1:
+            change = np.abs(np.log(np.linalg.eigvalsh(whiten @ covariance @ whiten))).max()
+            if change < 0.1:
                 break
+    if kinked and change > UNSETTLED:
+        raise ValueError(
+            f"The widths of {quoted(problem.labels)} do not settle: the loss has too few kinks "
+            "near the fit to show its curvature. Use `pmr.sample_bootstrap`, or another `eta`."
+        )
     return expansion
 
 

@@ -68,7 +68,7 @@ def simulated(
     kept = span(*reasons.values())
     hessian = posterior_hessian(problem, white, gradients, kept)
     expansion = posterior = curvature.expand(white, hessian, gradients, kept)
-    kinked = curvature.is_kinked(problem, white)
+    kinked = curvature.is_kinked(problem, white, gradients)
     if textbook:
         expansion = at_maximum(problem, white, kept)
         scores = _scores(problem, simulator, expansion.frame.center, rng)
