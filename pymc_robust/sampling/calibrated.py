@@ -27,7 +27,7 @@ from pymc_robust.objective.refit import (
 from pymc_robust.objective.units import read_units
 from pymc_robust.rates.learning_rate import ask, checked_rule, report, warn_of
 from pymc_robust.rates.pilot import Pilot, Rule
-from pymc_robust.stats.estimate.refine import TooFlat
+from pymc_robust.stats.estimate.flat import TooFlat
 
 LEAST_DRAWS = 1000
 # A posterior at an η further off than this factor is no good start.

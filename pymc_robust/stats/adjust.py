@@ -10,6 +10,7 @@ from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.objective import read_fit
 from pymc_robust.objective.likelihood import Names
 from pymc_robust.objective.posterior import rewritten_posterior
+from pymc_robust.stats.checks import too_flat
 from pymc_robust.stats.moving import moved_draws, stretch
 from pymc_robust.stats.route import estimate_under
 from pymc_robust.stats.sandwich import SQUARE, as_dataset, attributes
@@ -84,6 +85,8 @@ def adjust(
             "Check `likelihood` and `design`; `pmr.diagnose` gives the reasons.",
             stacklevel=2,
         )
+    for note in too_flat(result):
+        warnings.warn(note, stacklevel=2)
     attrs = attributes(result, "adjust")
     posterior = rewritten_posterior(fit, moved_draws(result), random_seed).assign_attrs(attrs)
     adjustment = as_dataset(result, "adjust")

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_robust.core.arrays import Bools, Floats, quoted
 from pymc_robust.core.linalg import apply, quadratic
-from pymc_robust.stats.estimate import REASONS, Estimate
+from pymc_robust.stats.estimate import REASONS, Estimate, flat
 from pymc_robust.stats.sandwich import uncorrected
 
 ADVICE = {
@@ -22,7 +22,13 @@ ADVICE = {
 
 def notes(result: Estimate) -> list[str]:
     """Everything that a reader of the adjusted intervals should know."""
-    return [*_kept(result), *_prior(result), *_approximation(result)]
+    return [*_kept(result), *(too_flat(result) or _prior(result)), *_approximation(result)]
+
+
+def too_flat(result: Estimate) -> list[str]:
+    """A note if a small η has thrown the centre off, which would look like the prior's doing."""
+    off = flat.off_centre(result.problem, result.frame, result.covariance, result.spread)
+    return [flat.ADVICE.format(quoted(off))] if off else []
 
 
 def _kept(result: Estimate) -> Iterator[str]:

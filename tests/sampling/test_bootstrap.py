@@ -267,6 +267,7 @@ def test_the_sites_of_one_field_are_not_taken_for_independent_rows(sample):
 
 def test_a_parameter_that_may_be_at_its_bound_is_named():
     y = scipy.stats.zscore(np.random.default_rng(0).normal(size=100))
-    with pm.Model(), pytest.warns(UserWarning, match="the bound of `mean`, but"):
+    with pm.Model() as model:
         pm.Normal("y", pm.HalfNormal("mean"), pm.HalfNormal("sigma"), observed=y)
-        pmr.sample_bootstrap(50, random_seed=0, progressbar=False)
+    with pytest.warns(UserWarning, match="the bound of `mean`, but"):
+        pmr.sample_bootstrap(50, model=model, random_seed=0, progressbar=False)

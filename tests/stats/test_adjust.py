@@ -8,7 +8,7 @@ import xarray as xr
 
 import pymc_robust as pmr
 from tests import exact
-from tests.exact import as_fit, linear_fit, metropolis_fit, sd
+from tests.exact import as_fit, linear_draws, linear_fit, metropolis_fit, sd
 from tests.families import FAMILIES
 
 
@@ -188,3 +188,11 @@ def test_other_parameters_follow_and_are_marked(fan, robust):
     assert sd(result, "sigma") == pytest.approx(sd(fan[1], "sigma"), rel=0.02)
     assert result.attrs["uncorrected"] == "sigma"
     assert az.summary(result).index.tolist() == ["b[0]", "b[1]", "sigma"]
+
+
+def test_a_centre_that_a_tiny_eta_has_moved_is_named(fan):
+    model = fan[0]
+    X, y = model["X"].get_value(), model["outcome"].get_value()
+    fit = linear_draws(X, y, np.random.default_rng(0), weights=0.03)
+    with pytest.warns(UserWarning, match="too small.* of `sigma_log__` is"):
+        pmr.adjust(fit, model=pmr.temper(model, 0.03))

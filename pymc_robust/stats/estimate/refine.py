@@ -6,10 +6,10 @@ import numpy as np
 import scipy
 
 from pymc_robust.core.arrays import Floats, quoted
-from pymc_robust.core.linalg import apply, null_space, positive_part, power, quadratic, without
+from pymc_robust.core.linalg import apply, null_space, positive_part, power, without
 from pymc_robust.core.lines import local_curvature
-from pymc_robust.distributions.scaled import unscale
 from pymc_robust.stats.estimate.curvature import Expansion, cloud_probes, expand, measure
+from pymc_robust.stats.estimate.flat import ADVICE, TooFlat, off_centre
 from pymc_robust.stats.estimate.problem import Problem
 from pymc_robust.stats.estimate.units import at_point
 from pymc_robust.stats.estimate.variability import add_up
@@ -28,28 +28,11 @@ def over_adjusted(
     variability = positive_part(
         add_up(groupings, [u.centred(g.copies, kept).scores for u, g in units])
     )
-    _check_centre(problem, posterior, variability + posterior.prior + kept @ kept.T)
+    covariance = variability + posterior.prior + kept @ kept.T
+    # Off its centre, a kinked loss's scores say nothing about the widths either.
+    if kinked and (off := off_centre(problem, posterior.frame, covariance, np.eye(len(kept)))):
+        raise TooFlat(ADVICE.format(quoted(off)))
     return until_settled(problem, posterior, variability, kept, kinked)
-
-
-class TooFlat(ValueError):
-    """The learning rate is so small that the posterior's mean is no estimate."""
-
-
-def _check_centre(problem: Problem, posterior: Expansion, covariance: Floats) -> None:
-    """A wide posterior can be skewed. Narrowed about its mean, it would then miss the maximum."""
-    objective, frame = problem.objective, posterior.frame
-    if not any(unscale(variable)[1] for variable in objective.graph.data):
-        return
-    slope = objective.gradient(frame.center)[1] + objective.prior_gradient(frame.center)[1]
-    offset = np.abs(slope @ frame.basis @ frame.axes) - 6 / np.sqrt(len(problem.fit.theta))
-    sd = np.sqrt(quadratic(covariance, frame.axes))
-    if (off := (sd < 0.5) & (offset > sd)).any():
-        raise TooFlat(
-            f"`eta` is too small for these data: the posterior of {quoted(problem.labels[off])} is "
-            "so wide and skewed that its mean is over a standard error from the best fit. Fit "
-            "again with an `eta` at least 10 times as large, or use `pmr.sample_calibrated`."
-        )
 
 
 def until_settled(

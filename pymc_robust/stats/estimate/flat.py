@@ -1,0 +1,35 @@
+"""A learning rate so small that the posterior's mean is no estimate."""
+
+import numpy as np
+
+from pymc_robust.core.arrays import Floats
+from pymc_robust.core.frame import Frame
+from pymc_robust.core.linalg import quadratic
+from pymc_robust.distributions.scaled import unscale
+from pymc_robust.stats.estimate.problem import Problem
+
+ADVICE = (
+    "`eta` is too small for these data: the posterior of {} is so wide and skewed that its mean is "
+    "over a standard error from the best fit. Fit again with an `eta` at least 10 times as large."
+)
+
+
+class TooFlat(ValueError):
+    """The refusal of such a fit."""
+
+
+def off_centre(problem: Problem, frame: Frame, covariance: Floats, spread: Floats) -> list[str]:
+    """The parameters that would miss the maximum if narrowed from `spread` to `covariance`.
+
+    In `frame` the curvature is I, so the gradient is the distance to the maximum.
+    """
+    objective = problem.objective
+    if len(problem.targets) < objective.size or not any(
+        unscale(v)[1] for v in objective.graph.data
+    ):
+        return []
+    slope = objective.gradient(frame.center)[1] + objective.prior_gradient(frame.center)[1]
+    sd, own = (np.sqrt(quadratic(matrix, frame.axes)) for matrix in (covariance, spread))
+    offset = np.abs(slope @ frame.basis @ frame.axes) - 6 * own / np.sqrt(len(problem.fit.theta))
+    off = (sd < own / 2) & (offset > sd)
+    return np.array(objective.labels)[frame.targets[off]].tolist()
