@@ -81,7 +81,7 @@ def quantile(tau: float) -> Loss:
 
 
 def expectile(tau: float) -> Loss:
-    """The loss r²·|τ − 1[r < 0]| of a residual r, for the expectile `tau`. At ½ it is `squared`.
+    """The loss `r²·|τ − 1[r < 0]|` of a residual r, for the expectile `tau`; at ½, `squared`.
 
     Examples
     --------

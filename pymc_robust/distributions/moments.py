@@ -21,7 +21,7 @@ from pymc_robust.distributions.tilted import MomentsRV
 def Moments(
     name: str, conditions: Callable[..., Any], *params: Any, observed: Any, dims: Any = None
 ) -> TensorVariable:
-    """Add data of which only some expectations are assumed: E conditions(value, *params) = 0.
+    """Add data of which only some expectations are assumed: `conditions` has mean 0.
 
     Their likelihood is the exponentially tilted empirical one (Schennach; Chib, Shin and Simoni).
     In large samples the posterior has the spread of the efficient generalised method of moments,

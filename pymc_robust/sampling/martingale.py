@@ -1,5 +1,6 @@
 """The martingale posterior of a parametric model, by predictive resampling."""
 
+import warnings
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import scipy
 import xarray as xr
 
 from pymc_robust.core.arrays import Floats, Seed, quoted
+from pymc_robust.core.linalg import normalised, quadratic
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs import Design, Grouping, Independent
 from pymc_robust.distributions.downweighted import is_downweighted
@@ -24,6 +26,7 @@ from pymc_robust.objective.refit import (
     tally,
     typical_point,
 )
+from pymc_robust.objective.refit.optimum import unit_scores, variability
 from pymc_robust.objective.refit.tree import stored_names
 from pymc_robust.objective.refit.workers import check_workers
 
@@ -93,6 +96,7 @@ def sample_martingale(
     _check(objective, start)
     units = Resampling.of(objective, design or Independent(), start)
     job = _Resampler(objective, units.grouping, find_fisher(objective, units, rng))
+    _warn_if_wrong(objective, units, job.information)
     sizes = [min(DRAWS_PER_TASK, draws - done) for done in range(0, draws, DRAWS_PER_TASK)]
     tasks = list(zip(seeds(rng, len(sizes)), sizes, strict=True))
     with Workers(job, cores, executor, progressbar) as workers:
@@ -127,6 +131,21 @@ def _check(objective: Objective, theta: Floats) -> None:
         raise ValueError(
             f"{count:.0f} rows are too few for {size} parameters. Predictive resampling uses no "
             f"prior, and needs {ROWS_PER_PARAMETER} rows for each parameter. Use `pm.sample`."
+        )
+
+
+def _warn_if_wrong(objective: Objective, units: Resampling, fisher: Fisher) -> None:
+    """The draws believe the model, so say if the data's own scores plainly do not."""
+    if (objective.factors != objective.rows.frequency).any():
+        return
+    scores = unit_scores(objective, units, fisher.center, fisher.basis)
+    ratios = np.sqrt(quadratic(variability(units, scores), normalised(fisher.basis).T))
+    if (off := np.log(ratios) > max(np.log(1.15), 4.5 / np.sqrt(objective.rows.count))).any():
+        warnings.warn(
+            f"The model looks wrong, and predictive resampling believes it: the intervals of "
+            f"{quoted(np.array(objective.labels)[off])} are up to {ratios.max():.1f} times too "
+            "narrow. Use `pmr.sample_bootstrap`.",
+            stacklevel=3,
         )
 
 

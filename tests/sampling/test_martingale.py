@@ -135,3 +135,10 @@ def test_refusals(build, message):
 def test_dependent_designs_are_refused():
     with pytest.raises(ValueError, match="`Clustered` design"):
         sample(location(), design=pmr.Clustered(np.arange(60) % 10))
+
+
+def test_a_model_that_is_plainly_wrong_warns():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("m"), 1, observed=np.tile([-3.0, 3.0], 50))
+    with pytest.warns(UserWarning, match="`m` are up to 3.0 times too narrow"):
+        pmr.sample_martingale(2, model=model, random_seed=0, progressbar=False)
