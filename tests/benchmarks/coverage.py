@@ -72,25 +72,39 @@ def run(path, scenarios, methods, samples):
                     file.write(f"\n{json.dumps(done[key])}")
 
 
+def show(title, cells, refused):
+    """Print one Markdown table, with a dash where the method refuses the scenario."""
+    table = cells.unstack().reindex(index=SCENARIOS, columns=METHODS).dropna(how="all")
+    table = table.dropna(axis=1, how="all")
+    table = table.mask(refused.unstack(fill_value=False).reindex_like(table).eq(True), "–")
+    rows = [["", *(name.removeprefix("sample_") for name in table)], ["---"] * (1 + table.shape[1])]
+    rows += [[name, *row.fillna("")] for name, row in table.iterrows()]
+    print(f"\n### {title}\n", *(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+
+
 def report(path):
     frame = pd.DataFrame(stored(path).values())
-    frame = frame.reindex(columns=frame.columns.union(["refused"]))
     for name in [column.removesuffix(" covers") for column in frame if column.endswith("covers")]:
         plain = frame[frame["method"] == "plain"].set_index(["scenario", "sample"])[f"{name} width"]
         rows = frame.join(plain.rename("plain"), on=["scenario", "sample"]).dropna(subset="plain")
-        cells = rows.groupby(["scenario", "method"], sort=False)
-        count, covers = cells[f"{name} covers"].count(), cells[f"{name} covers"]
-        table = {
-            "samples": count,
-            "refused": cells["refused"].count(),
-            "coverage": covers.mean(),
-            "its error": covers.sem(),
-            "width / plain": cells[f"{name} width"].mean() / cells["plain"].mean(),
-            "its error ": cells[f"{name} width"].sem() / cells["plain"].mean(),
-            "seconds": cells["seconds"].median(),
-        }
-        table = pd.DataFrame(table).reindex(list(SCENARIOS), level=0)
-        print(f"\n{name}\n{table.round(3).to_string()}")
+        rows["logs"] = np.log(rows[f"{name} width"] / rows["plain"])
+        cells = rows.groupby(["scenario", "method"])
+        covers = cells[f"{name} covers"]
+        count, refused = covers.count(), covers.count() == 0
+        # A share of exactly 1 is no more certain than one miss would make it.
+        error = covers.sem().where(covers.mean() < 1, 1 / count)
+        text = covers.mean().combine(error, lambda p, e: f"{p:.3f} ± {e:.3f}".replace("0.", "."))
+        text = text.mask(covers.mean() < 0.92, "**" + text + "**")
+        show(f"Coverage of {name}", text[~refused], refused)
+        ratio = np.exp(cells["logs"].mean())
+        text = ratio.combine(ratio * cells["logs"].sem(), "{:.2f} ± {:.2f}".format)
+        text = text.drop("plain", level=1)
+        show(f"Width of {name}, over the plain posterior's", text[~refused], refused)
+        if name == "slope":
+            seconds = cells["seconds"].median().drop("plain", level=1).dropna()
+            show("Processor seconds for one call", seconds.map("{:.2g}".format), refused)
+            lost = (cells.size() - count).map(lambda n: f", and {n} refused" if n else "")
+            show("Samples", (count.astype(str) + lost)[~refused], refused)
 
 
 if __name__ == "__main__":
