@@ -34,9 +34,11 @@ def completed(fit: Fit, design: Design | None, variational: bool) -> Fit:
         line = measure(problem, frame, cloud_probes(frame, z), 30 * frame.size).total
         # Noise in the curvature must not be taken for a flat direction.
         noise = np.sqrt(line.residual.mean() * line.variance[1:].sum())
-        least = np.clip(3 * noise, 1e-6, 0.7)
+        least = np.clip(3 * noise, 0.01, 0.7)
         root = power(apply(line.hessian(), partial(np.maximum, least)), -0.5)
         step = root @ line.intercept
+        # Far from the optimum a whole step can overshoot until the density overflows.
+        step /= max(np.abs(step).max() / MOST_OFFSET, 1)
         frame = frame.moved(root @ step).rebased(root)
         change = max(np.abs(step).max(), np.abs(np.log(np.linalg.eigvalsh(root))).max())
         if change < 0.05 + min(2 * noise, 0.2):
