@@ -1,11 +1,12 @@
 """The sandwich covariance of a fit, with its parts."""
 
+import warnings
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
-from pymc_robust.core.arrays import Seed
+from pymc_robust.core.arrays import Seed, quoted
 from pymc_robust.core.provenance import stamp
 from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.objective import read_fit
@@ -68,6 +69,12 @@ def sandwich(
         variational=variational,
         random_seed=random_seed,
     )
+    if at == "mle" and found.kept:
+        warnings.warn(
+            f"{quoted(found.kept)} has no textbook standard error, and `kept` says why. Its entry "
+            "is at least the model's own variance.",
+            stacklevel=2,
+        )
     result = as_dataset(found, "sandwich")
     return result.assign_attrs(at=at, jackknife=int(jackknife))
 

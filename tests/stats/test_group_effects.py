@@ -184,3 +184,20 @@ def test_effects_are_widened_by_the_noise_of_their_rows_and_never_narrowed(noise
         pm.Normal("y", pm.Flat("b") * X[:, 1] + pm.Flat("u", shape=40)[GROUP], 1, observed=y)
         robust = pmr.adjust(as_fit({"b": draws[:, 0], "u": draws[:, 1:]}), design=BY_GROUP)
     np.testing.assert_allclose(sd(robust, "u"), factor / 15**0.5, rtol=0.1)
+
+
+def test_a_design_is_not_dropped_by_adjusting_again():
+    model, fit = linear_fit(X, Y)
+    robust = pmr.adjust(fit, model=model, design=BY_GROUP)
+    for again in (pmr.adjust, pmr.diagnose, pmr.sandwich, pmr.learning_rate):
+        with pytest.raises(ValueError, match="made assuming 40 independent clusters"):
+            again(robust, model=model)
+    dropped = pmr.adjust(robust, model=model, design=pmr.Independent())
+    np.testing.assert_allclose(sd(dropped, "b"), sd(pmr.adjust(fit, model=model), "b"))
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_random_effects_have_no_textbook_sandwich(centred):
+    model, fit = fitted(centred=centred)
+    with pytest.raises(ValueError, match="group effects `[uz]` leave"):
+        pmr.sandwich(fit, model=model, design=BY_GROUP, at="mle")

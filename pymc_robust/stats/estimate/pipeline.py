@@ -5,9 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from pymc_robust.core.arrays import Floats
+from pymc_robust.core.arrays import Floats, quoted
 from pymc_robust.core.frame import Frame
 from pymc_robust.core.linalg import span
+from pymc_robust.objective.effects import find_group_effects, is_pooled
 from pymc_robust.stats.estimate import curvature, refine, units
 from pymc_robust.stats.estimate.curvature import Expansion, Gradients
 from pymc_robust.stats.estimate.floors import floored, marginal
@@ -116,6 +117,14 @@ def _refined(problem: Problem, reading: Reading) -> Reading:
 
 
 def _at_maximum(problem: Problem, reading: Reading) -> Reading:
+    objective, point = problem.objective, problem.fit.theta[0]
+    if pooled := [
+        p for p in find_group_effects(objective, point) if is_pooled(objective, point, p)
+    ]:
+        raise ValueError(
+            f"Without their prior, the group effects {quoted(p.name for p in pooled)} leave the "
+            'likelihood no smooth maximum. Use `at="posterior"`, which integrates them out.'
+        )
     # A direction that one unit informs has a maximum. The other kept ones have none.
     held = {reason: basis for reason, basis in reading.reasons.items() if reason != "single unit"}
     expansion = at_maximum(problem, reading.white, _together(reading.white, held))

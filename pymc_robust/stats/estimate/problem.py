@@ -8,6 +8,7 @@ import scipy
 
 from pymc_robust.core.arrays import Bools, Ints, quoted
 from pymc_robust.core.linalg import normalised, null_space
+from pymc_robust.core.provenance import made_by
 from pymc_robust.designs import Design, Units
 from pymc_robust.designs.base import MIN_UNITS, summing
 from pymc_robust.objective import Fit, Objective
@@ -74,6 +75,12 @@ class Problem:
 def pose(fit: Fit, design: Design | None, var_names: Names, *, joint: bool = False) -> Problem:
     """Choose the targets. If `joint`, they are all of θ, and group effects are like any other."""
     objective, point = fit.objective, fit.theta[0]
+    attrs = fit.tree["posterior"].attrs
+    if design is None and made_by(attrs) and not attrs["design"].startswith("independent rows"):
+        raise ValueError(
+            f"This fit was made assuming {attrs['design']}. Pass that `design` again, or "
+            "`design=pmr.Independent()` to drop it."
+        )
     units = read_units(objective, design, point)
     wanted = np.full(objective.size, var_names is None)
     if var_names is not None:
