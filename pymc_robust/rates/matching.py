@@ -5,7 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_robust.core.arrays import Floats
+from pymc_robust.distributions.density import is_loss
 from pymc_robust.rates.pilot import Pilot
+
+# Below this, the data count for far less against the group effects' prior, which is not tempered.
+SHRINKS_EFFECTS = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,16 @@ class Conservative:
 
     def __call__(self, pilot: Pilot) -> float:
         """Choose η."""
-        return 1 / pilot.information.cautious_eigenvalue
+        eta = 1 / pilot.information.cautious_eigenvalue
+        # A loss's η has no natural size to compare with.
+        shrinks = eta < SHRINKS_EFFECTS and not any(map(is_loss, pilot.fit.objective.graph.data))
+        if shrinks and pilot.information.fixed.size and pilot.var_names is None:
+            raise ValueError(
+                f"The other parameters need η = {eta:.2g}, which would shrink the group effects "
+                "and their scale until those intervals miss. Use `pmr.adjust`, or name only the "
+                "parameters that matter with `var_names`."
+            )
+        return eta
 
 
 @dataclass(frozen=True)

@@ -170,10 +170,12 @@ def test_directions_that_group_effects_hold_have_no_say():
     case = Scenario(SCENARIOS["missing random slope"].draw, "multilevel")
     sample = case.draw(rng := np.random.default_rng(0))
     given = {"model": case.load(sample), "design": sample.design}
-    rate = pmr.learning_rate(fit := case.fit(sample, rng), **given)
+    with pytest.raises(ValueError, match="would shrink the group effects"):
+        pmr.learning_rate(fit := case.fit(sample, rng), **given)
+    rate = pmr.learning_rate(fit, var_names="b", **given)
     # Slopes of sd 0.8, in groups of 20, about noise of variance 1 + 0.64.
     assert rate.eta == pytest.approx(1 / (1 + 20 * 0.64 / 1.64), rel=0.35)
-    assert any("`b[0]`, `tau_log__` has no say" in note for note in rate.notes)
+    assert any("`b[0]` has no say" in note for note in rate.notes)
     with pytest.raises(ValueError, match="hardly moves the width of `tau_log__`"):
         pmr.learning_rate(fit, var_names="tau", **given)
     with pytest.raises(ValueError, match="`u` has an effect for each unit"):
