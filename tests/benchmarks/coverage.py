@@ -22,6 +22,7 @@ from tests.benchmarks.scenarios import SLOPE
 from tests.loss_models import LOSS_SCENARIOS
 
 SCENARIOS = LIKELIHOODS | LOSS_SCENARIOS
+FEWEST = 10
 KEY = ["scenario", "method", "sample"]
 
 
@@ -95,11 +96,11 @@ def report(path):
         error = covers.sem().where(covers.mean() < 1, 1 / count)
         text = covers.mean().combine(error, lambda p, e: f"{p:.3f} ± {e:.3f}".replace("0.", "."))
         text = text.mask(covers.mean() < 0.92, "**" + text + "**")
-        show(f"Coverage of {name}", text[~refused], refused)
+        show(f"Coverage of {name}", text[count >= FEWEST], refused)
         ratio = np.exp(cells["logs"].mean())
         text = ratio.combine(ratio * cells["logs"].sem(), "{:.2f} ± {:.2f}".format)
         text = text.drop("plain", level=1)
-        show(f"Width of {name}, over the plain posterior's", text[~refused], refused)
+        show(f"Width of {name}, over the plain posterior's", text[count > 1], refused)
         if name == "slope":
             seconds = cells["seconds"].median().drop("plain", level=1).dropna()
             show("Processor seconds for one call", seconds.map("{:.2g}".format), refused)

@@ -16,6 +16,7 @@ from pymc_robust.core.ascent import Summit, ascend
 from pymc_robust.objective.refit import maxima
 from tests import exact
 from tests.exact import sd
+from tests.loss_models import QuantileRegression
 
 RNG = np.random.default_rng(0)
 N = 400
@@ -271,3 +272,11 @@ def test_a_parameter_that_may_be_at_its_bound_is_named():
         pm.Normal("y", pm.HalfNormal("mean"), pm.HalfNormal("sigma"), observed=y)
     with pytest.warns(UserWarning, match="the bound of `mean`, but"):
         pmr.sample_bootstrap(50, model=model, random_seed=0, progressbar=False)
+
+
+def test_a_kink_whose_curvature_never_settles_is_still_a_maximum():
+    scenario = QuantileRegression(0.9, 15)
+    sample = scenario.draw(np.random.default_rng([2026, 23]))
+    boot = pmr.sample_bootstrap(30, model=scenario.load(sample), random_seed=0, progressbar=False)
+    best = sm.QuantReg(sample.y, sample.X).fit(0.9).params
+    assert (abs(boot.posterior["b"].mean(["chain", "draw"]) - best) < sd(boot, "b")).all()

@@ -115,12 +115,14 @@ def _climb(objective: Objective, center: Floats, prior: bool) -> tuple[Summit, F
     size, origin = objective.size, np.zeros(objective.size)
     basis = np.diag(_scales(surface(objective, center, np.eye(size), None, prior), size))
     settled = False
-    for _ in range(ROUNDS):
+    for done in range(ROUNDS):
         here = surface(objective, center, basis, None, prior)
         summit = ascend(here, origin, np.eye(size), 1e-3, 10, 100 + 10 * size)
         center = center + basis @ summit.point
         values, vectors = np.linalg.eigh(_whole_curvature(objective, center, basis, prior))
-        settled = values[0] > 0.3 and values[-1] < 3
+        # At a kink the curvature depends on the step, and can cycle about 1 for ever.
+        slack = 3 if done < ROUNDS / 2 else 10
+        settled = values[0] > 1 / slack and values[-1] < slack
         basis = basis @ (vectors / np.sqrt(np.abs(values).clip(1e-2, 1e4))) @ vectors.T
         if settled and summit.converged:
             break
