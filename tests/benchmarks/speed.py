@@ -16,7 +16,7 @@ import pymc as pm
 import statsmodels.api as sm
 
 import pymc_robust as pmr
-from tests.exact import as_fit, multilevel_model, poisson_model
+from tests.exact import as_fit, metropolis_fit, multilevel_model, poisson_model
 from tests.families import FAMILIES
 
 
@@ -118,6 +118,9 @@ def families():
         model = make(500)
         fit, sampling = sample(model)
         design = pmr.Serial(np.arange(500)) if name == "autoregression" else None
+        if name == "missing_censored":
+            # NUTS diverges at the imputed values' bound, and `adjust` refuses such draws.
+            fit = metropolis_fit(make(500))
         seconds = timed(pmr.adjust, fit, model=model, design=design)[1]
         print(f"{name:18} adjust {seconds:5.1f} s, {seconds / sampling:4.0%} of sampling")
 

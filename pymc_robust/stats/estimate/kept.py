@@ -76,9 +76,9 @@ def posterior_hessian(problem: Problem, frame: Frame, gradients: Gradients, kept
         raise ValueError(
             f"The draws of {quoted(problem.labels[wrong])} do not have the "
             f"{'centre' if shifted.any() else 'spread'} of this model's posterior. They belong to "
-            "another model, other data or another `eta`, or they are approximate or already "
-            "corrected. Pass the model that was fitted, and `variational=True` for draws from "
-            "`pm.fit`."
+            "another model, other data or another `eta`, or they are divergent, approximate or "
+            "already corrected. Pass the model that was fitted, and `variational=True` for draws "
+            "from `pm.fit`."
         )
     return (vectors * np.where(off, 1, values)) @ vectors.T
 
