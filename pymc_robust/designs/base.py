@@ -45,6 +45,10 @@ class Grouping:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def by_term(self, values: Floats) -> Floats:
+        """Give each term its unit's value. A term that the model leaves out gets 0."""
+        return np.append(values, 0.0)[self.index]
+
     def covariance(self, values: Floats) -> Floats:
         """Estimate the covariance of the sum of `values`, given for one copy of each unit."""
         return self.combine(values) if self.combine else self.independent_covariance(values)

@@ -92,11 +92,10 @@ class Traced:
         try:
             signature(getattr(function, "function", function)).bind(self.value, *params)
         except TypeError as error:
+            hint = " If it has a setting, call it first, as in `losses.quantile(0.5)`."
             raise TypeError(
                 f"The {role} of `{self.name}` cannot take the data and {len(params)} parameters: "
-                f"{error}."
-                + " If it has a setting, call it first, as in `losses.quantile(0.5)`."
-                * (role == "loss")
+                f"{error}.{hint if role == 'loss' else ''}"
             ) from None
         try:
             return function(self.value, *map(self._aligned, params))

@@ -24,12 +24,12 @@ def at_eta(objective: Objective, eta: float) -> Objective:
     """The same model and data, with `eta` in place of the learning rate. Nothing is rebuilt."""
     source = objective.source
     tempering = source.tempering * eta / positive_eta(objective)
-    return Objective(replace(source, tempering=tempering), _data_names(objective))
+    return Objective(replace(source, tempering=tempering), objective.graph.data_names)
 
 
 def record(objective: Objective) -> dict[str, Any]:
     """The attrs from which `objective_of` finds this objective again."""
-    return {"eta": objective.eta, "tempered": json.dumps(_data_names(objective))}
+    return {"eta": objective.eta, "tempered": json.dumps(objective.graph.data_names)}
 
 
 def objective_of(attrs: Mapping[Any, Any], model: Any, likelihood: Names) -> Objective:
@@ -38,13 +38,9 @@ def objective_of(attrs: Mapping[Any, Any], model: Any, likelihood: Names) -> Obj
         return Objective(model, likelihood)
     tempered = json.loads(attrs["tempered"])
     objective = Objective(model, tempered if likelihood is None else likelihood)
-    if set(_data_names(objective)) != set(tempered):
+    if set(objective.graph.data_names) != set(tempered):
         raise ValueError(
             f"This fit was calibrated with {quoted(tempered)} as the data, but `likelihood` names "
-            f"{quoted(_data_names(objective))}. Leave `likelihood` out."
+            f"{quoted(objective.graph.data_names)}. Leave `likelihood` out."
         )
     return at_eta(objective, float(attrs["eta"]))
-
-
-def _data_names(objective: Objective) -> list[str]:
-    return [variable.name for variable in objective.graph.data]

@@ -88,6 +88,11 @@ class Graph:
         self.data_terms, self.prior_terms = factors[: len(data)], factors[len(data) :]
         self._programs: dict[tuple[Any, ...], Program] = {}
 
+    @property
+    def data_names(self) -> list[str]:
+        """The names of the data, as `likelihood` takes them."""
+        return [variable.name for variable in self.data]
+
     @cached_property
     def inputs(self) -> set[Variable]:
         """Everything that the log density reads, the model's `pm.Data` included."""

@@ -94,7 +94,7 @@ class Objective:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Reading the model again is quicker than sending its programs.
-        names = [variable.name for variable in self.graph.data]
+        names = self.graph.data_names
         return Objective, (self.source, names), {"observed": self.observed, "_bound": {}}
 
     @property

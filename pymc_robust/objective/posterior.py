@@ -7,6 +7,7 @@ import xarray as xr
 
 from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.objective.fit import SAMPLE_DIMS, Fit, aligned
+from pymc_robust.objective.objective import Objective
 
 
 def rewritten_posterior(fit: Fit, theta: Floats, random_seed: Seed) -> xr.Dataset:
@@ -38,12 +39,20 @@ def rewritten_posterior(fit: Fit, theta: Floats, random_seed: Seed) -> xr.Datase
     return result
 
 
-def _imputed(fit: Fit, theta: Floats, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    objective, variables = fit.objective, fit.objective.graph.imputed
+def draw_imputed(
+    objective: Objective, theta: Floats, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """The missing observations, drawn again for each row of `theta`."""
+    variables = objective.graph.imputed
     if not variables:
         return {}
-    try:
-        draws = [objective.simulate(point, rng, variables) for point in theta]
-    except NotImplementedError:
-        return {v.name: fit.draws(v.name) for v in variables if v.name in fit.posterior}
+    draws = [objective.simulate(point, rng, variables) for point in theta]
     return {v.name: np.array([draw[v.name] for draw in draws]) for v in variables}
+
+
+def _imputed(fit: Fit, theta: Floats, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    try:
+        return draw_imputed(fit.objective, theta, rng)
+    except NotImplementedError:
+        variables = fit.objective.graph.imputed
+        return {v.name: fit.draws(v.name) for v in variables if v.name in fit.posterior}

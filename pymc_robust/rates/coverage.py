@@ -15,7 +15,7 @@ from pymc_robust.core.particles import Lost
 from pymc_robust.designs import Design, Independent
 from pymc_robust.objective import Objective
 from pymc_robust.objective.batch import batch_density
-from pymc_robust.objective.refit import Resampling, check_count, seeds
+from pymc_robust.objective.refit import check_count, seeds
 from pymc_robust.rates.information import NO_SANDWICH
 from pymc_robust.rates.pilot import Choice, Pilot, check_movable, particles
 
@@ -152,8 +152,8 @@ def _resamples(pilot: Pilot, count: int) -> Floats:
             f"{quoted(names)} has an effect for each unit of the design, and a unit that is drawn "
             "twice would need two. Use `pmr.adjust`, or the default rule."
         )
-    resampling = Resampling(units.groupings[0], resampler, units.description)
-    return np.array([resampling.by_term(resampler.counts(pilot.rng)) for _ in range(count)])
+    grouping = units.groupings[0]
+    return np.array([grouping.by_term(resampler.counts(pilot.rng)) for _ in range(count)])
 
 
 def _calibrated(pilot: Pilot, prob: float) -> tuple[Ints, Floats]:

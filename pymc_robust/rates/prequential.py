@@ -104,7 +104,7 @@ class Prequential:
 
     def _weights(self, eta: float, seen: int) -> Floats:
         shares = np.bincount(self.order[:seen], minlength=len(self.grouping)) / self.grouping.copies
-        return np.append(shares, 0.0)[self.grouping.index] * (eta / self.objective.eta)
+        return self.grouping.by_term(shares) * (eta / self.objective.eta)
 
     @cached_property
     def _sums(self) -> "scipy.sparse.csr_array":

@@ -45,7 +45,7 @@ def check_varies(objective: Objective, simulator: DataSource, theta: Floats) -> 
             point = theta if new.size == len(theta) else new.start
             outcomes = [new.observed[name] for name in names] or [new.terms(point)[0]]
             seen.append([np.asarray(values).tobytes() for values in outcomes])
-    data = names or [variable.name for variable in graph.data]
+    data = names or graph.data_names
     if same := [
         n for n, own in zip(data, zip(*seen, strict=True), strict=False) if len({*own}) < 2
     ]:

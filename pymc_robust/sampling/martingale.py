@@ -186,6 +186,6 @@ class _Resampler:
         objective, copies = self.objective, self.rows.copies
         picks = rng.multinomial(size, copies / copies.sum())
         # One simulated value stands for all the picks of its row, so it enters by their root.
-        shares = np.append(picks / copies * copies.sum() / size, 0)[self.rows.index]
+        shares = self.rows.by_term(picks / copies * copies.sum() / size)
         weights = np.sqrt(shares / np.where(objective.factors > 0, objective.factors, np.inf))
         return objective.with_observed(objective.simulate(theta, rng)).gradient(theta, weights)[1]

@@ -47,8 +47,7 @@ def coarsen(
         # So that n follows the data when `pm.set_data` gives them another length.
         size = pt.add(*(getattr(value, "values", value).size for value in observed))
         count = count * size / int(evaluate(lower_dims([size]))[0])
-    names = [variable.name for variable in objective.graph.data]
-    return temper(model, 1 / (1 + count / alpha), likelihood=names)
+    return temper(model, 1 / (1 + count / alpha), likelihood=objective.graph.data_names)
 
 
 def count_units(objective: Objective, design: Design | None) -> float:

@@ -77,7 +77,7 @@ def downweight_outliers(model: pm.Model, *, likelihood: Names = None) -> pm.Mode
     # Factors of 1 give every kind of variable one place where its base distribution can be swapped.
     marked = rescale(model, dict.fromkeys(objective.graph.data, Factors()))
     editor = Editor(marked)
-    names = [variable.name for variable in objective.graph.data]
+    names = objective.graph.data_names
     for name, block, where in zip(names, rows.blocks, rows.slices, strict=True):
         node = _scaling(editor.copies[marked[name]].owner.inputs[0]).owner
         base = node.inputs[0]

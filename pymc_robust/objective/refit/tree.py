@@ -16,6 +16,7 @@ from pymc_robust.core.arrays import Floats, Seed, quoted
 from pymc_robust.objective.layout import entry_labels
 from pymc_robust.objective.likelihood import Names, as_names
 from pymc_robust.objective.objective import Objective
+from pymc_robust.objective.posterior import draw_imputed
 
 BAMBI_ROWS = "__obs__"
 
@@ -65,10 +66,7 @@ def as_tree(
     """
     model, theta = objective.model, chains.reshape(-1, objective.size)
     names, rng = stored_names(objective, var_names), np.random.default_rng(random_seed)
-    imputed = {}
-    if missing := objective.graph.imputed:
-        drawn = [objective.simulate(point, rng, missing) for point in theta]
-        imputed = {rv.name: np.array([draw[rv.name] for draw in drawn]) for rv in missing}
+    imputed = draw_imputed(objective, theta, rng)
     values = imputed | objective.constrain(theta, [n for n in names if n not in imputed], imputed)
     coords, dims = coords_and_dims_for_inferencedata(model)
 

@@ -45,7 +45,7 @@ class Resampling:
 
     def by_term(self, weights: Floats) -> Floats:
         """Give each term its unit's weight. A term that the model leaves out gets 0."""
-        return np.append(weights, 0.0)[self.grouping.index]
+        return self.grouping.by_term(weights)
 
     def by_unit(self, values: Floats) -> Floats:
         """Sum one value a term within each unit."""

@@ -43,7 +43,7 @@ def on_data(objective: Objective, data: Any) -> Iterator[Objective]:
     before = {name: containers[name].get_value() for name in data if name in containers}
     try:
         pm.set_data({name: data[name] for name in before}, model)
-        fresh = Objective(objective.source, [variable.name for variable in objective.graph.data])
+        fresh = Objective(objective.source, objective.graph.data_names)
         yield fresh.with_observed(
             {
                 name: _like(name, data[name], old)

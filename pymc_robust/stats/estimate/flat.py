@@ -24,12 +24,11 @@ def off_centre(problem: Problem, frame: Frame, covariance: Floats, spread: Float
     In `frame` the curvature is I, so the gradient is the distance to the maximum.
     """
     objective = problem.objective
-    if len(problem.targets) < objective.size or not any(
-        unscale(v)[1] for v in objective.graph.data
-    ):
+    sd, own = (np.sqrt(quadratic(matrix, frame.axes)) for matrix in (covariance, spread))
+    narrowed, scaled = sd < own / 2, any(unscale(v)[1] for v in objective.graph.data)
+    if not (narrowed.any() and scaled) or len(problem.targets) < objective.size:
         return []
     slope = objective.gradient(frame.center)[1] + objective.prior_gradient(frame.center)[1]
-    sd, own = (np.sqrt(quadratic(matrix, frame.axes)) for matrix in (covariance, spread))
     offset = np.abs(slope @ frame.basis @ frame.axes) - 6 * own / np.sqrt(len(problem.fit.theta))
-    off = (sd < own / 2) & (offset > sd)
+    off = narrowed & (offset > sd)
     return np.array(objective.labels)[frame.targets[off]].tolist()
