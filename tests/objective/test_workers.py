@@ -1,5 +1,6 @@
 """The refit engine's workers: local processes, any executor, and a real Dask cluster."""
 
+import gc
 import os
 import signal
 import time
@@ -107,10 +108,13 @@ def test_ctrl_c_returns_what_has_finished(cores):
         return task**2
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Python drops an interrupt that lands in a collector's callback, and Hypothesis installs one.
+    gc.disable()
     try:
         with Workers(job, cores, progressbar=False) as workers:
             finished = workers.map(range(500), "")
     finally:
+        gc.enable()
         signal.signal(signal.SIGINT, previous)
     assert 0 < len(finished) < 500
     assert finished == {task: task**2 for task in finished}
