@@ -6,7 +6,7 @@ by its sd given τ, which is 1/√(1 − c + c·τ²), where τ is typically 1 a
 z's curvature. That is a partial centring, as in Papaspiliopoulos, Roberts and Sköld (2007).
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
@@ -18,6 +18,7 @@ from pymc_robust.model.fit import Fit
 from pymc_robust.model.locals import sole_owners
 from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import Parameter
+from pymc_robust.model.wrapped import Wrapped
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.hamiltonian import Density
@@ -29,7 +30,7 @@ MOST_SHARE = 1 - 1e-6  # It keeps the coordinates finite where τ is 0.
 SAME_SLOPE = 1e-5
 
 
-class Centred(Objective):
+class Centred(Wrapped):
     """An objective in the coordinates φ = θ · √(1 − share + share · τ²).
 
     log τ is `powers @ (θ − typical)`. That matrix has a row for each effect and a column for each
@@ -45,9 +46,8 @@ class Centred(Objective):
         typical: Floats,
         owners: Ints,
     ) -> None:
-        self.base, self.powers, self.share, self.typical = base, powers, share, typical
-        self.parameters, self.rows, self.walls = base.parameters, base.rows, base.walls
-        self.derived, self.imputed, self.precision = base.derived, base.imputed, base.precision
+        super().__init__(base)
+        self.powers, self.share, self.typical = powers, share, typical
         # An effect's Jacobian goes with its own prior term, so that it counts for the same unit.
         places = owners.clip(0), np.arange(base.size)
         self._owning = scipy.sparse.csr_array(
@@ -103,48 +103,6 @@ class Centred(Objective):
 
         return density
 
-    def simulated_terms(
-        self, theta: Floats, rng: np.random.Generator
-    ) -> Callable[[Floats], Floats] | None:
-        """The terms of simulated data sets."""
-        inner = self.base.simulated_terms(self.outward(theta), rng)
-        return None if inner is None else lambda phi: inner(self.outward(phi))
-
-    def likelihood_inputs(self, theta: Floats) -> dict[str, np.ndarray]:
-        """What the data's distributions are given."""
-        return self.base.likelihood_inputs(self.outward(theta))
-
-    def constrain(
-        self,
-        theta: Floats,
-        names: Sequence[str] | None = None,
-        imputed: Mapping[str, np.ndarray] | None = None,
-    ) -> dict[str, np.ndarray]:
-        """Variables on the user's scale."""
-        return self.base.constrain(self.outward(theta), names, imputed)
-
-    def unconstrain(self, draws: Mapping[str, np.ndarray]) -> Floats:
-        """φ for each draw."""
-        return self.inward(self.base.unconstrain(draws))
-
-    def dims(self, name: str) -> tuple[str | None, ...]:
-        """A variable's dims."""
-        return self.base.dims(name)
-
-    def parents(self, name: str) -> set[str]:
-        """The parameters behind a derived quantity."""
-        return self.base.parents(name)
-
-    @property
-    def eta(self) -> float:
-        """The learning rate."""
-        return self.base.eta
-
-    @property
-    def factors(self) -> Floats:
-        """What multiplies each data term."""
-        return self.base.factors
-
     def _factors(self, phi: Floats) -> tuple[Floats, Floats]:
         """φ over θ, and the derivative of its logarithm by log τ."""
         data = self.share * np.exp(2 * (self.powers @ (phi - self.typical).T).T)
@@ -189,7 +147,12 @@ def centred(fit: Fit, design: DesignOrSimulator = None) -> Fit:
 
 def models_own(objective: Objective, theta: Floats) -> Floats:
     """Draws in the coordinates of the model as the user wrote it."""
-    return objective.outward(theta) if isinstance(objective, Centred) else theta
+    return objective.outward(theta) if isinstance(objective, Wrapped) else theta
+
+
+def in_coordinates(objective: Objective, theta: Floats) -> Floats:
+    """The inverse of `models_own`."""
+    return objective.inward(theta) if isinstance(objective, Wrapped) else theta
 
 
 def _scalings(objective: Objective, points: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:

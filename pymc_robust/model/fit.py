@@ -1,5 +1,6 @@
 """A fit read as draws of θ, and refused unless they are this model's posterior."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -41,6 +42,8 @@ class Fit[O: Objective]:
         If `theta` was made from variational draws, those.
     trusted
         Whether the draws are known to be this model's: by `logp`, or since the package made them.
+    reported
+        Deterministics that are to be checked and given a status, though `posterior` lacks them.
     """
 
     objective: O
@@ -50,15 +53,15 @@ class Fit[O: Objective]:
     logp: xr.DataArray | None
     approximate: Floats | None = None
     trusted: bool = False
+    reported: tuple[str, ...] = ()
 
     @classmethod
-    def of_chains(cls, objective: O, chains: Floats) -> "Fit[O]":
+    def of_chains(cls, objective: O, chains: Floats, reported: Sequence[str] = ()) -> "Fit[O]":
         """Draws of θ that the package itself made, with the axes (chain, draw, entry)."""
         posterior = xr.Dataset({"theta": ((*SAMPLE_DIMS, "entry"), chains)})
         tree = xr.DataTree.from_dict({"posterior": posterior})
-        return cls(
-            objective, tree, posterior, chains.reshape(-1, chains.shape[-1]), None, trusted=True
-        )
+        theta = chains.reshape(-1, chains.shape[-1])
+        return cls(objective, tree, posterior, theta, None, trusted=True, reported=tuple(reported))
 
     @property
     def given(self) -> Floats:

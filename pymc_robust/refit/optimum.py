@@ -5,17 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.designs import Units
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.derivatives import local_curvature
+from pymc_robust.numerics.derivatives import has_jump, local_curvature
 from pymc_robust.numerics.linalg import apply, normalised, positive_part, power
 from pymc_robust.numerics.maximise import Maximum, Surface, maximise
-from pymc_robust.refit.resampling import Resampling, typical_point
+from pymc_robust.refit.resampling import typical_point
 from pymc_robust.refusal import Refusal, quoted
 
 MAX_ITERATIONS = 12  # Of each whitening loop, which at a kink might never converge.
 PROBES = (-3, 3)  # Where the log density is compared with its maximum, in sds.
 SLOW_FALL = 2.2  # There a normal has fallen by 4.5, and the log of a half-normal by 1.6.
 MIN_FALL = 0.01  # A smaller fall means that the function is flat.
+BEYOND = (10, 100)  # A flat face, as between two middle values, ends within these multiples.
 # `maximise`'s tolerance and longest step. The second start need only reveal a higher maximum.
 PRECISE, ROUGH = (1e-3, 10), (0.1, 1e3)
 MIN_GAIN = 0.1  # A second maximum that is higher by less may be the same one.
@@ -26,6 +28,7 @@ AGREEMENT, UPDATE_LIMITS, SEARCH_LIMITS = (0.7, 1.4), (0.1, 10), (1e-2, 1e4)
 # The factor within which the search's curvature must be of 1. It is relaxed halfway through,
 # because at a kink the curvature depends on the step, and can cycle about 1 for ever.
 STRICT, RELAXED = 3, 10
+CYCLE = 3  # A curvature that was large enough in one of the last so many rounds is not vanishing.
 STEPS = (1, 0.1, 1e-3)  # For finite differences, in sds. A long step averages over kinks.
 MAX_SHRINK = 30  # A first scale shrinks by at most this at once, since a long step may overflow.
 
@@ -65,9 +68,7 @@ def surface(
     return evaluate
 
 
-def find_optimum(
-    objective: PyMCObjective, resampling: Resampling, prior: bool, advice: str
-) -> Optimum:
+def find_optimum(objective: PyMCObjective, units: Units, prior: bool, advice: str) -> Optimum:
     """Maximise from two starts, and measure the better maximum. `advice` ends a refusal."""
     identity, other = np.eye(objective.size), typical_point(objective, 1)
     maximum, basis = _maximise_whitened(objective, typical_point(objective, 0), prior)
@@ -80,7 +81,7 @@ def find_optimum(
     curvature = identity
     for _ in range(MAX_ITERATIONS):
         penalty = positive_part(_prior_curvature(objective, center, basis, prior))
-        variability = resampling.units.variability(objective.scores(center, basis))
+        variability = units.variability(objective.scores(center, basis))
         inverse = np.linalg.inv(curvature)
         spread = inverse @ (variability + penalty) @ inverse
         root = apply(spread, lambda v: np.sqrt(v.clip(max(MIN_VARIANCE_RATIO * v.max(), 1e-20))))
@@ -118,6 +119,7 @@ def _maximise_whitened(
     """Alternate between maximising and whitening by the curvature, until both converge."""
     size, origin = objective.size, np.zeros(objective.size)
     basis = np.diag(_scales(surface(objective, center, np.eye(size), None, prior), size))
+    least = []
     for done in range(MAX_ITERATIONS):
         here = surface(objective, center, basis, None, prior)
         maximum = maximise(here, origin, np.eye(size), *PRECISE, 100 + 10 * size)
@@ -128,6 +130,8 @@ def _maximise_whitened(
         basis = basis @ (vectors / np.sqrt(np.abs(values).clip(*SEARCH_LIMITS))) @ vectors.T
         if settled and maximum.converged:
             break
+        least.append(values[0])
+    settled = settled or max(least[-CYCLE:]) > 1 / RELAXED
     return Maximum(center, maximum.height, settled and maximum.converged), basis
 
 
@@ -180,10 +184,17 @@ def _check_maximum(
 ) -> None:
     """Refuse a maximum unless the profile of each parameter falls on both sides of it."""
     function = surface(objective, maximum.point, basis, None, prior)
+
+    def fall(step: Floats) -> float:
+        for reach in (1, *BEYOND):
+            found = maximum.height - function(reach * step)[0]
+            if not found < MIN_FALL:
+                kinked = reach == 1 or has_jump(lambda z: function(z)[1], step, reach * step)
+                return found if kinked else 0.0
+        return 0.0
+
     with np.errstate(all="ignore"):
-        axes = zip(basis, np.linalg.norm(basis, axis=1), strict=True)
-        values = [[function(side * row / width)[0] for side in PROBES] for row, width in axes]
-        falls = maximum.height - np.array(values)
+        falls = np.array([[fall(side * axis) for side in PROBES] for axis in normalised(basis)])
     flat = (falls < MIN_FALL).any(axis=1)
     if maximum.converged and not flat.any():
         return

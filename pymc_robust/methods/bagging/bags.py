@@ -9,8 +9,11 @@ from pymc_robust.backends.pymc.compiled import compiled_density
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_columns
 from pymc_robust.methods.bagging.copies import Copies
+from pymc_robust.methods.bagging.informed import Informed
+from pymc_robust.methods.sandwich.reference import Reference
 from pymc_robust.methods.sandwich.resamples import Widening
 from pymc_robust.methods.sandwich.transform_draws import inside_support
+from pymc_robust.model.centring import in_coordinates, models_own
 from pymc_robust.model.locals import Locals
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refit.nuts import sample
@@ -46,11 +49,12 @@ class Bags:
     locals: Locals
     size: float
     pilot: Warm
+    informed: Informed
 
     def __call__(self, task: tuple[int, int]) -> Bag:
         """Resample, sample two chains, and thin them to the draws that are wanted."""
         rng, wanted = np.random.default_rng(task[0]), task[1]
-        counts = self.resampling.resampler.counts(rng, self.size)
+        counts = self.informed.counts(rng, self.size)
         draws = max(LEAST_DRAWS, -(-wanted // 2))
         kept = np.linspace(0, 2 * draws, wanted, endpoint=False).astype(np.intp)
         if self.locals.entries.any():
@@ -71,9 +75,21 @@ class Bags:
         """The parameters that are not group effects."""
         return [p.name for p in self.objective.parameters if not self.locals.entries[p.where].any()]
 
-    def pool(self, bags: list[Bag], widening: Widening, rng: np.random.Generator) -> Floats:
-        """The bags' draws, with their centres moved apart by the small-sample rule."""
-        centers, sizes = np.array([bag.center for bag in bags]), [len(bag.theta) for bag in bags]
+    def pool(self, bags: list[Bag], reference: Reference, rng: np.random.Generator) -> Floats:
+        """The bags' draws, centred on the full data's posterior, and widened for few units.
+
+        A resample has fewer distinct rows, so it overfits, and its scales are too small. But no
+        linear move suits a posterior that `adjust` refits, so the bags of one are left as they are.
+        """
+        theta, result = np.vstack([bag.theta for bag in bags]), reference.estimate
+        if result is None:
+            return theta
+        objective, sizes = reference.fit.objective, [len(bag.theta) for bag in bags]
+        centers = in_coordinates(objective, np.array([bag.center for bag in bags]))
         departures = np.repeat(centers - centers.mean(axis=0), sizes, axis=0)
+        widening = Widening.of_bags(result, self.resampling.grouping)
         shifts = widening.shifts(departures, rng, self.size, max(len(bags) - 1, 1))
-        return inside_support(self.objective, np.vstack([bag.theta for bag in bags]), shifts)
+        theta, frame = in_coordinates(objective, theta), result.frame
+        offset = np.median(reference.theta, axis=0) - np.median(theta + shifts, axis=0)
+        shifts += frame.basis @ frame.inverse @ offset[frame.targets]
+        return models_own(objective, inside_support(objective, theta, shifts))

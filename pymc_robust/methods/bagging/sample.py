@@ -14,8 +14,8 @@ from pymc_robust.backends.pymc.tree import as_columns, as_tree, column_labels, s
 from pymc_robust.designs import Design
 from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.methods.bagging.bags import Bag, Bags
-from pymc_robust.methods.sandwich.notes import warn_if_borrowed
-from pymc_robust.methods.sandwich.resamples import Widening
+from pymc_robust.methods.bagging.informed import Informed
+from pymc_robust.methods.sandwich.reference import Reference
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
@@ -50,8 +50,10 @@ def sample_bagged(
     """Sample by BayesBag: pool the posteriors of resamples of the data, on one compile.
 
     The pooled covariance is the posterior's plus the sandwich, over `resample_size`. So the
-    intervals are conservative: under a right model the variance doubles. Where the units or the
-    bags are few, the bags' centres are moved apart, as a Student-t interval is widened.
+    intervals are conservative: under a right model the variance doubles. No resample loses a
+    parameter's data. The bags are centred on the full data's posterior, and where the units or the
+    bags are few they are moved apart, as a Student-t interval is widened. The result is refused
+    unless it agrees with `adjust`, but for that doubling.
 
     Parameters
     ----------
@@ -72,6 +74,7 @@ def sample_bagged(
     DataTree
         As `pm.sample` gives, with one chain that holds one bag after another. The `bagging` group
         has each parameter's mismatch index and Monte Carlo errors, and each bag's diagnostics.
+        The `status` group is as `adjust` gives.
         Bags that fail even when retried are left out with a warning. Past 10%, a Refusal is
         raised.
 
@@ -90,8 +93,12 @@ def sample_bagged(
         )
     check_workers(cores, executor)
     objective, rng = PyMCObjective(model, likelihood), generator(random_seed)
-    stored_names(objective, var_names)
-    job = _job(objective, design, float(resample_size), rng)
+    names, job = (
+        stored_names(objective, var_names),
+        _job(objective, design, float(resample_size), rng),
+    )
+    pilot = Fit.of_chains(objective, job.pilot.theta[None], names)
+    reference = Reference.of(pilot, design, rng, cores, executor, progressbar)
     shares = [len(part) for part in np.array_split(np.arange(draws), bags)]
     with Workers(job, cores, executor, progressbar) as workers:
         finished = workers.map(list(zip(seeds(rng, bags), shares, strict=True)), "Bags")
@@ -99,23 +106,25 @@ def sample_bagged(
     counts = count_failures(faults, attempts, bags, "bags", ADVICE)
     good = {number: bag for number, bag in finished.items() if not bag.fault}
     bagging = _parameters(job, list(good.values())).merge(_diagnostics(finished))
-    pilot = Fit.of_chains(objective, job.pilot.theta[None])
-    widening, borrowed = Widening.of(pilot, design, job.resampling.units, None), []
-    if result := widening.estimate:
-        warn_if_borrowed(result)
-        borrowed = np.array(result.labels)[result.borrowed].tolist()
+    theta = job.pool(list(good.values()), reference, rng)
+    if fault := reference.fault(theta, (len(good), job.size)):
+        raise Refusal(
+            f"Bagging fails its check on this model: beside the adjusted posterior, {fault}. "
+            "Resampling adds noise that a shrinkage prior or a group scale takes for signal, and "
+            "shows too little where few units inform a quantity. Use `pmr.adjust`."
+        )
     attrs = stamp(
         "sample_bagged",
         job.resampling.units.description,
         bags=len(good),
         resample_size=job.size,
-        borrowed=", ".join(borrowed),
+        **reference.marks(job.resampling.units),
         mismatch_index=float(np.fmax.reduce(bagging["mismatch"].values)),
         **counts,
     )
-    theta = job.pool(list(good.values()), widening, rng)
     stats = {"bag": np.repeat(list(good), [shares[number] for number in good])[None]}
     tree = as_tree(objective, theta[None], attrs, stats, rng, var_names)
+    tree["status"] = reference.status_group(tree)
     tree["bagging"] = bagging.assign_attrs(attrs)
     return tree
 
@@ -147,7 +156,8 @@ def _job(objective: PyMCObjective, design: Design | None, size: float, seed: See
     pilot = refit(objective, seed, draws=PILOT_DRAWS)
     if pilot.fault:
         raise Refusal(f"The model does not sample on the full data: {pilot.fault}. {ADVICE}")
-    return Bags(objective, resampling, own, size, pilot.warm)
+    informed = Informed.of(objective, resampling, own, pilot.theta)
+    return Bags(objective, resampling, own, size, pilot.warm, informed)
 
 
 def _parameters(job: Bags, bags: list[Bag]) -> xr.Dataset:

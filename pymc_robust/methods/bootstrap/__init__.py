@@ -1,8 +1,8 @@
 """The posterior bootstrap: each draw maximises the likelihood under Dirichlet weights on the units.
 
-The draws' covariance tends to the sandwich covariance, with no MCMC. Start with `sample.py`, the
-entry point, and `maxima.py`, which makes the draws. `taylor.py` approximates the maxima where that
-is accurate enough, and `multilevel.py` refuses models whose joint maximum is degenerate.
+The draws' covariance tends to the sandwich covariance. Start with `sample.py`. `maxima.py` finds
+the maxima, by `taylor.py` where that is accurate enough. `correct.py` centres, widens and checks
+them. `multilevel.py` refuses models whose joint maximum is degenerate.
 
 References
 ----------

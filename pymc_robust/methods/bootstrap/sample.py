@@ -10,28 +10,31 @@ import xarray as xr
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_tree, stored_names
-from pymc_robust.designs import Design
+from pymc_robust.designs import Design, Independent
 from pymc_robust.designs.resampling import Exchangeable
 from pymc_robust.designs.small_sample import check_dof
+from pymc_robust.methods.bootstrap.correct import Correction
 from pymc_robust.methods.bootstrap.maxima import Maxima
 from pymc_robust.methods.bootstrap.multilevel import refuse_hierarchy, refuse_locals
-from pymc_robust.methods.bootstrap.widening import bootstrap_widening
-from pymc_robust.methods.sandwich.notes import warn_if_borrowed
-from pymc_robust.methods.sandwich.result import Estimate
-from pymc_robust.methods.sandwich.transform_draws import inside_support
+from pymc_robust.methods.sandwich.problem import NoStretch
+from pymc_robust.methods.sandwich.reference import Reference
+from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Seed, generator
+from pymc_robust.numerics.draws import scattered
 from pymc_robust.refit.failures import count_failures, seeds
-from pymc_robust.refit.optimum import find_optimum, pressing_on_bounds
+from pymc_robust.refit.nuts import refit
+from pymc_robust.refit.optimum import find_optimum
 from pymc_robust.refit.resampling import Resampling, typical_point
 from pymc_robust.refit.workers import Workers, check_workers
-from pymc_robust.refusal import Refusal, check_count, quoted
+from pymc_robust.refusal import Refusal, check_count
 
 # Each maximum needs matrices of this size squared.
 MAX_PARAMETERS = 500
 # Enough for one product of matrices to serve many draws, and few enough to show progress.
 DRAWS_PER_TASK = 50
+CHAIN_DRAWS = 1000  # For each of two chains, where NUTS takes over.
 
 
 def sample_bootstrap(
@@ -48,11 +51,13 @@ def sample_bootstrap(
     cores: int | None = None,
     executor: Executor | None = None,
 ) -> xr.DataTree:
-    """Sample by the posterior bootstrap, which needs no earlier fit, no MCMC and no compiler.
+    """Sample by the posterior bootstrap, which needs no earlier fit.
 
     Each draw maximises the log-likelihood under Dirichlet weights on the design's units. The
     draws are independent, and have the sandwich covariance whether or not the model is right.
-    Where few units inform a parameter, they are widened as a Student-t interval is.
+    They are centred where the posterior is, since a maximum overfits. Where few units inform a
+    parameter, they are widened as a Student-t interval is. Where maxima cannot describe the
+    posterior, as near a bound, the model is sampled by NUTS and adjusted instead, with a warning.
 
     Parameters
     ----------
@@ -60,7 +65,7 @@ def sample_bootstrap(
         How many draws to make in all.
     prior : bool
         Whether to add the log prior, with noise that keeps its share of the uncertainty. False
-        gives the loss-likelihood bootstrap, which for independent rows is not widened.
+        gives the loss-likelihood bootstrap, which for independent rows is left as published.
     concentration : float
         How many units' worth of pseudo-observations from the fitted model to add, as a Dirichlet
         process does. 0 trusts only the data, and a large value leads back to the plain posterior.
@@ -84,8 +89,9 @@ def sample_bootstrap(
     Returns
     -------
     DataTree
-        As `pm.sample` gives, with one chain. Its attrs count the draws that were retried and
-        those that failed, which are left out with a warning. Past 10%, a Refusal is raised.
+        As `pm.sample` gives, with one chain, and a `status` group as `adjust` gives.
+        `attrs["correction"]` is "bootstrap", unless the other route was taken. The attrs count the
+        draws that were retried, and those that failed and are left out. Past 10%, it refuses.
 
     Examples
     --------
@@ -96,46 +102,66 @@ def sample_bootstrap(
     draws = check_count(draws, "draws")
     check_workers(cores, executor)
     objective, rng = PyMCObjective(model, likelihood), generator(random_seed)
-    stored_names(objective, var_names)
+    names = stored_names(objective, var_names)
     job = bootstrap_job(objective, design, prior, concentration)
-    own = seeds(rng, draws)
-    tasks = [own[start : start + DRAWS_PER_TASK] for start in range(0, draws, DRAWS_PER_TASK)]
+    units, workers = job.resampling.units, (cores, executor, progressbar)
+    details: dict[str, Any] = {"correction": "bootstrap", "reason": ""}
+    try:
+        correction = Correction.of(job, design or Independent(), names)
+        found, counts = _maxima(job, seeds(rng, draws), *workers)
+        maxima, noise, attempts = (np.array(part) for part in zip(*found, strict=True))
+        theta, reference = correction.draws(maxima, noise, rng.spawn(1)[0]), correction.reference
+        stats, details = {"attempts": attempts[None]}, details | counts
+    except NoStretch as failure:
+        reference = _sampled(
+            job, failure.reason, design or Independent(), draws, names, rng, *workers
+        )
+        theta, stats = reference.draws[scattered(len(reference.theta))[:draws]], {}
+        details = {
+            "correction": "stretch" if reference.estimate else "refit",
+            "reason": failure.reason,
+        }
+    details |= {"prior": int(prior), "concentration": job.concentration}
+    attrs = stamp("sample_bootstrap", units.description, **details, **reference.marks(units))
+    tree = as_tree(objective, theta[None], attrs, stats, rng, var_names)
+    tree["status"] = reference.status_group(tree)
+    return tree
+
+
+def _maxima(
+    job: Maxima, own: list[int], cores: int | None, executor: Executor | None, progressbar: bool
+) -> tuple[list[tuple[Any, ...]], dict[str, int]]:
+    """For each seed that gave one: a maximum, its noise and its attempts. Then the counts."""
+    tasks = [own[start : start + DRAWS_PER_TASK] for start in range(0, len(own), DRAWS_PER_TASK)]
     with Workers(job, cores, executor, progressbar) as workers:
         finished = workers.map(tasks, "Bootstrap draws", [len(task) for task in tasks])
-    theta, noise, attempts, faults = zip(
-        *(m for task in finished.values() for m in task), strict=True
-    )
-    advice = "Give the parameters proper priors, or use `pmr.sample_bagged`."
-    counts = count_failures(faults, attempts, draws, "draws", advice)
-    good = np.array([fault is None for fault in faults])
-    maxima, shifts = np.array(theta)[good], np.array(noise)[good]
-    units = job.resampling.units
-    widening = bootstrap_widening(objective, design, units, job.optimum, job.prior)
-    kept = _warn_of_limits(widening.estimate)
-    # The loss-likelihood bootstrap of rows is left exactly as published, wherever that is sound.
-    grouping = job.resampling.grouping
-    single = not grouping.kernel and len(grouping) == objective.rows.used.sum()
-    rows = units.independent_rows or single
-    if prior or not rows or kept["kept"]:
-        shifts += widening.shifts(maxima + shifts - job.optimum.center, rng.spawn(1)[0])
-    if prior and (bounded := pressing_on_bounds(objective, job.optimum)):
-        warnings.warn(
-            f"The data cannot rule out the bound of {quoted(bounded)}, but no maximum lies there, "
-            "so its interval stops short of it. Use `pmr.sample_bagged` or `pmr.adjust` for it.",
-            stacklevel=2,
+    found = [draw for task in finished.values() for draw in task]
+    faults, attempts = [draw.fault for draw in found], [draw.attempts for draw in found]
+    advice = "Give the parameters proper priors, or use `pm.sample` and `pmr.adjust`."
+    counts = count_failures(faults, attempts, len(own), "draws", advice)
+    return [draw[:3] for draw in found if not draw.fault], counts
+
+
+def _sampled(
+    job: Maxima,
+    reason: str,
+    design: Design,
+    draws: int,
+    names: list[str],
+    rng: np.random.Generator,
+    *workers: Any,
+) -> Reference:
+    """The other route: the posterior by NUTS, and its adjustment."""
+    reason = f"{reason} Weighted maxima cannot describe it"
+    if not job.prior or job.concentration:
+        raise Refusal(f"{reason}. Leave out `prior` and `concentration`, or use `pmr.adjust`.")
+    run = refit(job.objective, rng, draws=max(-(-draws // 2), CHAIN_DRAWS))
+    if run.fault:
+        raise Refusal(
+            f"{reason}, and it does not sample: {run.fault}. Use `pm.sample` and `pmr.adjust`."
         )
-    attrs = stamp(
-        "sample_bootstrap",
-        job.resampling.units.description,
-        prior=int(prior),
-        concentration=job.concentration,
-        **kept,
-        **counts,
-    )
-    stats = {"attempts": np.array(attempts)[None, good]}
-    return as_tree(
-        objective, inside_support(objective, maxima, shifts)[None], attrs, stats, rng, var_names
-    )
+    warnings.warn(f"{reason}, so the draws are those of NUTS and `pmr.adjust`.", stacklevel=3)
+    return Reference.of(Fit.of_chains(job.objective, run.chains, names), design, rng, *workers)
 
 
 def bootstrap_job(
@@ -160,23 +186,8 @@ def bootstrap_job(
         _check_pseudo_observations(objective, resampling)
     advice = "" if prior else "Keep `prior=True`, with a proper prior. Or else: "
     advice += "`pmr.sample_bagged` needs no maximum, and also serves multilevel models."
-    optimum = find_optimum(objective, resampling, prior, advice)
+    optimum = find_optimum(objective, resampling.units, prior, advice)
     return Maxima(objective, resampling, optimum, bool(prior), float(concentration))
-
-
-def _warn_of_limits(result: Estimate | None) -> dict[str, str]:
-    """Warn of the parameters whose spread resampling cannot show, and give the attrs for them."""
-    if result is None:
-        return {"kept": "", "borrowed": ""}
-    warn_if_borrowed(result, stacklevel=4)
-    labels, kept = np.array(result.labels), ~np.isin(result.kept, ["", "boundary"])
-    if names := result.names[kept & ~result.borrowed].tolist():
-        warnings.warn(
-            f"Resampling cannot show the spread of {quoted(names)}: the data do not inform it, or "
-            "they all push it one way. It keeps the model's own spread.",
-            stacklevel=3,
-        )
-    return {"kept": ", ".join(labels[kept]), "borrowed": ", ".join(labels[result.borrowed])}
 
 
 def _check_pseudo_observations(objective: PyMCObjective, resampling: Resampling) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from pymc_robust.designs.small_sample import check_dof
 from pymc_robust.methods.sandwich.allowance import INFORMED
 from pymc_robust.methods.sandwich.result import Estimate
+from pymc_robust.methods.sandwich.small_eta import check_shape, least_ratio, narrowed_offset
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.linalg import apply, power, quadratic
 from pymc_robust.refusal import Refusal, quoted
@@ -59,8 +60,23 @@ def sandwich_stretch(result: Estimate, small_sample: bool) -> Stretch:
     pull = -fit.objective.prior_gradient(frame.center, weights)[1] @ frame.basis
     center = frame.point(informed @ np.linalg.solve(own, pull @ informed))[frame.targets]
     regression = np.delete(frame.basis, frame.targets, axis=0) @ frame.inverse
+    # That is the likelihood's mean, which a small η skews. Read it there, from a better centre.
+    move = frame.root @ _skew(result)
     return Stretch(
-        frame.targets, frame.root @ matrix @ frame.inverse, center, 0 * center, regression
+        frame.targets, frame.root @ matrix @ frame.inverse, center + move, -move, regression
+    )
+
+
+def _skew(result: Estimate) -> Floats:
+    """The part of the mean's offset from the mode that narrowing should take away, in z."""
+    problem, frame = result.problem, result.frame
+    if result.kinked or frame.has_nuisance or least_ratio(problem.objective) == 1:
+        return np.zeros(frame.size)
+    check_shape(problem, frame, result.covariance)
+    values, vectors = np.linalg.eigh(result.degenerate)
+    held = vectors[:, values > 0.5]
+    return narrowed_offset(
+        problem.objective, frame, result.prior, result.estimated, held, pull=False
     )
 
 

@@ -8,8 +8,7 @@ from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import local_curvature
 from pymc_robust.numerics.linalg import apply, power
-from pymc_robust.refit.optimum import find_optimum
-from pymc_robust.refit.resampling import Resampling
+from pymc_robust.refit.optimum import Optimum
 from pymc_robust.refusal import Refusal, quoted
 
 STEP = 0.25  # Standard errors over which curvature is averaged, so that kinks contribute to it.
@@ -40,21 +39,18 @@ class Fisher:
     basis: Floats
     trend: Floats
 
+    def coordinates(self, theta: Floats) -> Floats:
+        """The z of one θ."""
+        return np.linalg.solve(self.basis, theta - self.center)
+
     def inverse(self, z: Floats, exponent: float = 1) -> Floats:
         """A power of the information's inverse, at z."""
         logarithm = np.tensordot(z.clip(-MAX_EXTRAPOLATION, MAX_EXTRAPOLATION), self.trend, 1)
         return apply(logarithm, lambda values: np.exp(-exponent * values))
 
 
-def find_fisher(
-    objective: PyMCObjective, resampling: Resampling, rng: np.random.Generator
-) -> Fisher:
-    """Find the maximum, then average the curvature of data that are simulated about it."""
-    advice = (
-        "Predictive resampling uses no prior, so the data must identify every parameter. Use "
-        "`pm.sample` and `pmr.adjust`."
-    )
-    optimum = find_optimum(objective, resampling, False, advice)
+def find_fisher(objective: PyMCObjective, optimum: Optimum, rng: np.random.Generator) -> Fisher:
+    """Average the curvature of data that are simulated about the maximum."""
     center, basis = optimum.center, optimum.basis @ power(optimum.curvature, -0.5)
     _check_regular(objective, center, basis, rng)
     basis = basis @ power(_expected(objective, center, basis, rng, ERROR / 2), -0.5)

@@ -1,6 +1,7 @@
 """Sequential Monte Carlo, from one weighting of a posterior's terms to another."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy
 from pymc_robust.backends.pymc.batch import batch_density, batch_terms
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.hamiltonian import Hamiltonian
+from pymc_robust.numerics.hamiltonian import Hamiltonian, fitted_root
 from pymc_robust.refusal import Refusal
 
 MIN_EFFECTIVE_SHARE = 0.5  # The usual threshold for resampling in sequential Monte Carlo.
@@ -71,8 +72,20 @@ class Particles:
         raise Lost(f"the draws did not reach the posterior in {MAX_STAGES} stages")
 
     def move(self, most: int) -> None:
-        """Run up to `most` HMC trajectories, until the draws decorrelate from their start."""
-        chain = self.sampler.run(lambda theta: self.density(theta, self.weights), self.theta)
+        """Run up to `most` HMC trajectories, until the draws decorrelate from their start.
+
+        Each half has a mass matrix that is fitted to the other. One that was fitted to the draws
+        that it moves would not leave the posterior as it is, and would bias every mean.
+        """
+        density = partial(self.density, weights=self.weights)
+        halves = np.array_split(self.theta, 2)
+        with np.errstate(all="ignore"):
+            roots = [fitted_root(own, np.nan_to_num(density(own)[1])) for own in halves]
+        runs = map(partial(self.sampler.run, density), halves, reversed(roots))
+        chain = (
+            [np.concatenate(parts) for parts in zip(*both, strict=True)]
+            for both in zip(*runs, strict=True)
+        )
         start = _standardised(np.column_stack(next(chain)))
         for theta, value in islice(chain, most):
             left = (start * _standardised(np.column_stack([theta, value]))).mean(axis=0).max()

@@ -13,7 +13,7 @@ from pymc_robust.methods.rates.particles import MIN_EFFECTIVE_SHARE, Lost, effec
 from pymc_robust.methods.rates.pilot import particles
 from pymc_robust.numerics.arrays import Floats, Ints
 
-BATCHES = 10  # For batch-means errors. More would be steadier, but each would have few draws.
+BATCHES = 25  # For batch-means errors, which this many give to within 15%.
 MAX_AHEAD = 500  # The most units that one reweighting scores, which bounds its memory.
 STUCK = 0.99  # An autocorrelation this high means that HMC is not moving the draws.
 

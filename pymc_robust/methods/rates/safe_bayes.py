@@ -25,7 +25,7 @@ GRID = tuple(0.5**power for power in range(9))  # Grünwald's grid of halvings.
 # In nats. A prior under which a unit's loss varies by more would swamp the differences between η.
 VAGUE_SD = 100
 VAGUE_UNITS = 100  # That sd is averaged over the first so many units, to bound its cost.
-MIN_PARTICLES = 200  # With fewer, each of the batches behind the errors has under 20 draws.
+MIN_PARTICLES = 200  # With fewer, each of the batches behind the errors has under 8 draws.
 
 
 @dataclass(frozen=True, repr=False)

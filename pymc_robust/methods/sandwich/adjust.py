@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_robust.backends import read_fit
 from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.methods.sandwich import status
-from pymc_robust.methods.sandwich.notes import borrowed_note, too_flat, warn_if_borrowed
+from pymc_robust.methods.sandwich.notes import borrowed_note, warn_if_borrowed
 from pymc_robust.methods.sandwich.refitted import Refitted
 from pymc_robust.methods.sandwich.route import Method, route
 from pymc_robust.methods.sandwich.sandwich import SQUARE, as_dataset, attributes
@@ -52,7 +52,8 @@ def adjust(
 
     The draws are stretched about their mean to the sandwich covariance, and given Student-t tails.
     The result is then checked. If the posterior is too curved for a stretch, the model is refitted
-    under random weights that add only the missing variance. The centre stays where it is.
+    under random weights that add only the missing variance. The centre stays where it is, but for
+    the part of it that a small learning rate caused.
 
     Parameters
     ----------
@@ -107,7 +108,7 @@ def adjust(
         adjustment.attrs["borrowed"] = ", ".join(names)
     attrs, statuses = adjustment.attrs, status.stored(fit, statuses)
     attrs["uncorrected"] = ", ".join(status.names_with(statuses, status.UNCORRECTED))
-    status.warn_if_uncorrected(statuses, attrs)
+    status.warn_if_uncorrected(statuses, attrs["design"], attrs["independent_rows"])
     posterior = rewritten_posterior(fit, models_own(way.fit.objective, theta), rng)
     if fit.logp is not None:
         adjustment["unadjusted_logp"] = fit.logp
@@ -137,8 +138,6 @@ def _sandwich(way: Stretched) -> xr.Dataset:
             stacklevel=3,
         )
     warn_if_borrowed(result, stacklevel=4)
-    for note in too_flat(result):
-        warnings.warn(note, stacklevel=3)
     adjustment = as_dataset(result, "adjust").assign(matrix=(SQUARE, stretch(result)))
     return adjustment.assign_attrs(attributes(result, "adjust"), correction="stretch", reason="")
 

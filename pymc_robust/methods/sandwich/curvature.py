@@ -115,9 +115,9 @@ def is_kinked(problem: Problem, frame: Frame, gradients: Gradients) -> bool:
 
     ends = problem.fit.theta[scattered(len(problem.fit.theta))[:6]]
     pairs = list(zip(ends[:3], ends[3:], strict=True))
-    # At a very large η the draws can all lie on one flat face, with the kinks just beyond them.
-    values, vectors = np.linalg.eigh(gradients.total.hessian())
+    # At a very large η nearly all the draws can lie on one flat face, with a kink at its edge.
+    vectors = np.linalg.eigh(gradients.total.hessian())[1]
     across = frame.point(np.outer([-3, 3], vectors[:, 0]))
-    if values[0] < 0.5 and all(np.isfinite(problem.objective.logp(end)) for end in across):
+    if all(np.isfinite(problem.objective.logp(end)) for end in across):
         pairs.append(tuple(across))
     return any(has_jump(gradient, *pair) for pair in pairs)

@@ -1,5 +1,6 @@
 """Whether a posterior's intervals can be trusted."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pymc_robust.methods.sandwich.route import Method, route
 from pymc_robust.methods.sandwich.sandwich import attributes
 from pymc_robust.methods.sandwich.stretched import Stretched
 from pymc_robust.methods.sandwich.table import rows
-from pymc_robust.model.parameters import Names
+from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.model.provenance import made_by
 from pymc_robust.model.units import check_design
 from pymc_robust.model.view import storable
@@ -58,6 +59,8 @@ def diagnose(
 
     check_design(design)
     fit = read_fit(idata, model, likelihood)
+    if var_names is not None:
+        fit = replace(fit, reported=tuple(as_names(var_names, "var_names")))
     way, level = (
         route(fit, design, var_names, method, variational, random_seed),
         rcParams["stats.ci_prob"],

@@ -32,6 +32,7 @@ from pymc_robust.methods.sandwich.remeasure import over_adjusted
 from pymc_robust.methods.sandwich.repairs import Repair
 from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.methods.sandwich.simulated import check_unbiased, with_simulator
+from pymc_robust.methods.sandwich.small_eta import check_shape, least_ratio, narrowed_offset
 from pymc_robust.methods.sandwich.straight import check_straight, check_thickness
 from pymc_robust.methods.sandwich.textbook import UnitScores
 from pymc_robust.methods.sandwich.variability import crossed_effect_factors, summed
@@ -73,16 +74,21 @@ def estimate_under(
         if simulator.statistic:
             return matched(problem, simulator, at == "mle", generator(random_seed))
         problem, jackknife = with_simulator(problem, simulator, generator(random_seed)), False
-    return estimate(problem, at == "mle", jackknife)
+    return estimate(problem, at == "mle", jackknife, recentre=scope == "all")
 
 
-def estimate(problem: Problem, at_mle: bool = False, jackknife: bool = True) -> Estimate:
+def estimate(
+    problem: Problem, at_mle: bool = False, jackknife: bool = True, *, recentre: bool = False
+) -> Estimate:
     """The sandwich over the posterior, or at the likelihood's maximum.
 
-    The steps have the numbers that the code map gives them.
+    The steps have the numbers that the code map gives them. With `recentre`, the sandwich is taken
+    about the centre that the posterior would have if η were not too small.
     """
     # 3. The curvature H, and the directions in which no sandwich exists.
-    local = (_at_maximum if at_mle else _remeasured)(problem, _over_posterior(problem))
+    local = _over_posterior(problem)
+    local = _untempered(problem, local) if recentre else local
+    local = (_at_maximum if at_mle else _remeasured)(problem, local)
     expansion, frame = local.expansion, local.expansion.frame
     if problem.simulated:
         check_unbiased(problem, local.scores @ without(local.degenerate), frame)
@@ -127,6 +133,7 @@ def estimate(problem: Problem, at_mle: bool = False, jackknife: bool = True) -> 
         kinked=local.kinked,
         units=found[0],
         few_units=few,
+        shift=local.posterior.frame.center - local.white.center,
     )
     return floored(result.marginal(), at_mle)
 
@@ -188,6 +195,20 @@ def _over_posterior(problem: Problem) -> Local:
     posterior = expand(white, hessian, gradients, degenerate)
     scores = scores @ (white.inverse @ posterior.frame.root)
     return Local(white, gradients, white, posterior, posterior, scores, reasons, kinked)
+
+
+def _untempered(problem: Problem, local: Local) -> Local:
+    """Move the centre of a smooth posterior that a small η has thrown off."""
+    objective, old, free = problem.objective, local.posterior, without(local.degenerate)
+    if local.kinked or old.frame.has_nuisance or problem.simulated or least_ratio(objective) == 1:
+        return local
+    variability = free @ problem.units.variability(local.scores) @ free
+    check_shape(problem, old.frame, variability + old.prior + local.projection)
+    z = narrowed_offset(objective, old.frame, old.prior, variability, local.degenerate, pull=True)
+    problem.repairs.add(Repair.UNTEMPERED)
+    gradient = old.gradient - (free - old.prior) @ z
+    new = replace(old, frame=old.frame.moved(z), gradient=gradient)
+    return replace(local, posterior=new, expansion=new, scores=problem.term_scores(new.frame))
 
 
 def _remeasured(problem: Problem, local: Local) -> Local:

@@ -7,7 +7,6 @@ import numpy as np
 
 from pymc_robust.methods.sandwich.degenerate import REASONS
 from pymc_robust.methods.sandwich.result import Estimate
-from pymc_robust.methods.sandwich.small_eta import TOO_FLAT, off_centre
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.linalg import apply, quadratic
 from pymc_robust.refusal import quoted
@@ -24,13 +23,7 @@ ADVICE = {
 
 def notes(result: Estimate) -> list[str]:
     """Everything that a reader of the adjusted intervals should know."""
-    return [*_kept(result), *(too_flat(result) or _prior(result)), *_approximation(result)]
-
-
-def too_flat(result: Estimate) -> list[str]:
-    """A note if a small η has thrown the centre off, which would look like the prior's doing."""
-    off = off_centre(result.problem, result.frame, result.covariance, result.spread)
-    return [TOO_FLAT.format(quoted(off))] if off else []
+    return [*_kept(result), *_prior(result), *_approximation(result)]
 
 
 def borrowed_note(names: list[str]) -> str | None:

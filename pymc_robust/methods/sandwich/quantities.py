@@ -76,7 +76,8 @@ class Quantities:
 def stored_names(fit: Fit) -> list[str]:
     """The parameters, and the Deterministics that the posterior holds."""
     objective = fit.objective
-    derived = [name for name in objective.derived if name in fit.posterior]
+    wanted = {*fit.posterior, *fit.reported, *(n for p in objective.parameters for n, _ in p.shown)}
+    derived = [name for name in objective.derived if name in wanted]
     # What uses a missing observation varies with that observation's own noise.
     derived = [name for name in derived if objective.parents(name).isdisjoint(objective.imputed)]
     return [*(p.name for p in objective.parameters), *derived]

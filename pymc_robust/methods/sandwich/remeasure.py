@@ -7,7 +7,8 @@ import scipy
 
 from pymc_robust.methods.sandwich.curvature import Expansion, expand, measure, mirrored_probes
 from pymc_robust.methods.sandwich.problem import Problem
-from pymc_robust.methods.sandwich.small_eta import TOO_FLAT, TooFlat, off_centre
+from pymc_robust.methods.sandwich.small_eta import TooFlat, off_centre
+from pymc_robust.methods.sandwich.ties import MOST_JUMP, check_ties
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import apply, null_space, positive_part, power, without
 from pymc_robust.refusal import Refusal, quoted
@@ -33,11 +34,16 @@ def over_adjusted(
     free = without(degenerate)
     variability = positive_part(free @ problem.units.variability(scores) @ free)
     covariance = variability + posterior.prior + degenerate @ degenerate.T
-    # Off its centre, a kinked loss's scores say nothing about the widths either.
-    if kinked and (off := off_centre(problem, posterior.frame, covariance, np.eye(len(free)))):
-        raise TooFlat(TOO_FLAT.format(quoted(off)))
+    if kinked:
+        # Off its centre, a kinked loss's scores say nothing about the widths either. Even slight
+        # ties can be the cause of that.
+        off = off_centre(problem, posterior.frame, covariance)
+        check_ties(problem, posterior.frame, variability, MOST_JUMP / (1 + off.any()))
+        if off.any():
+            raise TooFlat(problem.names[off])
     start, held = posterior.frame, degenerate @ degenerate.T
     draws = start.coordinates(problem.fit.theta)
+    draws -= draws.mean(axis=0)
     # A kinked posterior's own shape depends on η, and that of the points must not.
     point_sets = [_normal_points(start.size, n) for n in (4, 16)] if kinked else [draws]
 

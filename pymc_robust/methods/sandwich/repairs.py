@@ -8,6 +8,8 @@ class Repair(StrEnum):
 
     # `estimate.py`: a high leverage would magnify the Monte Carlo error of the draws' mean.
     RECENTRED = "recentred"
+    # `small_eta.py`: a small η moves the mean by more than the sd that is left after narrowing.
+    UNTEMPERED = "untempered"
     # `degenerate.py`: where the scores cannot vary, the formula would give no variance at all.
     NO_SANDWICH = "no sandwich"
     # `remeasure.py`: a kinked loss, or a posterior that is far too wide, has the wrong curvature.

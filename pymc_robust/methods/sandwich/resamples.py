@@ -1,27 +1,23 @@
-"""The small-sample rule, for methods that resample the units.
+"""The small-sample rule, for methods that make their own draws.
 
 The fit has moved towards each unit, and no resample leaves the units' range. So resamples show too
-little spread, and show it as if it were known. Their departures from the full fit are stretched to
+little spread, and show it as if it were known. Their departures from the full fit are brought to
 the width that `adjust` would give, and get its Student-t tails.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import scipy
 
-from pymc_robust.designs.base import Design, Units
+from pymc_robust.designs.base import Grouping
 from pymc_robust.designs.small_sample import MIN_DOF
-from pymc_robust.methods.sandwich.estimate import estimate
-from pymc_robust.methods.sandwich.problem import pose
 from pymc_robust.methods.sandwich.result import Estimate
-from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import positive_part, power
 from pymc_robust.numerics.tails import NORMAL_DOF, student_scales, t_factor
-from pymc_robust.refusal import Refusal
 
 # Where resamples show under this share of the variance, noise makes up the share. Their own spread
 # is then too slight to be stretched, as it is along a direction that one unit informs.
@@ -39,8 +35,6 @@ class Widening:
         them to where their 95% intervals are those of a standard normal.
     root, dofs
         The matrix back from there, and the degrees of freedom of each of its columns.
-    estimate
-        The sandwich, if there is one.
     """
 
     frame: Frame
@@ -48,39 +42,40 @@ class Widening:
     stretch: Floats
     root: Floats
     dofs: Floats
-    estimate: Estimate | None = None
 
     @classmethod
-    def of(cls, fit: Fit, design: Design | None, units: Units, prior: Floats | None) -> Self:
-        """The widening for resamples of `units`, from draws of the full data's posterior.
-
-        For maxima under Dirichlet weights, `prior` is the covariance in θ that their prior noise
-        adds. For the means of resamples that are drawn with replacement, it is None.
-        """
-        try:
-            result = estimate(replace(pose(fit, design, None), units=units))
-        except Refusal:
-            # Resampling serves where the sandwich does not. It then has the design's own dof.
-            size, dof = fit.objective.size, max(units.dof, MIN_DOF)
-            frame, identity = Frame(np.zeros(size), np.eye(size), np.arange(size)), np.eye(size)
-            return cls(frame, 0 * identity, identity, identity * t_factor(dof), np.full(size, dof))
-        frame, found, (directions, dofs) = result.frame, result.units, result.shape()
-        assert found.curvatures is not None
-        # Dirichlet weights divide a unit's variance by 1 + leverage. Leaving units out, as drawing
-        # with replacement does, divides it by about 1 − leverage.
-        sign = -1 if prior is None else 1
-        shown = found.curvatures.times(lambda h: (1 + sign * h) ** -0.5, found.scores)
-        source, target = units.groupings[0].covariance(shown), result.estimated_width
-        if prior is not None:
-            source, target = source + frame.inverse @ prior @ frame.inverse.T, result.width
-        source, target = (matrix + 1e-9 * result.width for matrix in (source, target))
-        half, whiten = power(target, 0.5), power(target, -0.5)
-        lack = positive_part(LEAST_SHOWN * np.eye(frame.size) - whiten @ source @ whiten)
-        source = source + half @ lack @ half
-        stretch = half @ power(half @ source @ half, -0.5) @ half
+    def of(cls, result: Estimate, noise: Floats | float = 0, stretch: Floats | float = 1) -> Self:
+        """The sandwich's tails, for departures that have its width once they are moved."""
+        (directions, dofs), identity = result.shape(), np.eye(result.frame.size)
         root = power(result.width, 0.5) @ directions
-        noise = half @ power(lack, 0.5)
-        return cls(frame, noise, np.linalg.solve(root, stretch), root, dofs, result)
+        noise, stretch = (np.dot(matrix, identity) for matrix in (noise, stretch))
+        return cls(result.frame, noise, np.linalg.solve(root, stretch), root, dofs)
+
+    @classmethod
+    def of_maxima(cls, result: Estimate, grouping: Grouping, prior: Floats) -> Self:
+        """For maxima under Dirichlet weights, to which noise of covariance `prior` was added."""
+        frame, found = result.frame, result.units
+        assert found.curvatures is not None
+        # Dirichlet weights divide a unit's variance by 1 + leverage.
+        shown = grouping.covariance(found.curvatures.times(lambda h: (1 + h) ** -0.5, found.scores))
+        source = shown + frame.inverse @ prior @ frame.inverse.T + 1e-9 * result.width
+        half, whiten = power(result.width, 0.5), power(result.width, -0.5)
+        lack = positive_part(LEAST_SHOWN * np.eye(frame.size) - whiten @ source @ whiten)
+        stretch = half @ power(half @ (source + half @ lack @ half) @ half, -0.5) @ half
+        return cls.of(result, half @ power(lack, 0.5), stretch)
+
+    @classmethod
+    def of_bags(cls, result: Estimate, grouping: Grouping) -> Self:
+        """For the means of bags: noise for whatever they and a bag's own spread leave short."""
+        pooled = grouping.covariance(result.units.scores) + result.nominal
+        return cls.of(result, power(positive_part(result.width - pooled), 0.5))
+
+    @classmethod
+    def of_dof(cls, size: int, dof: float) -> Self:
+        """With no sandwich, only the t factor and the tails of the design's degrees of freedom."""
+        identity, dof = np.eye(size), max(dof, MIN_DOF)
+        frame = Frame(np.zeros(size), identity, np.arange(size))
+        return cls(frame, 0 * identity, identity, identity * t_factor(dof), np.full(size, dof))
 
     def shifts(
         self,

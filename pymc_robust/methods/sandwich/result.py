@@ -51,6 +51,8 @@ class Estimate:
     units, few_units, lift
         The first grouping's units and the small-sample rule, over all the targets, and the matrix
         from this frame to theirs, if the two differ.
+    shift
+        How far the centre moves in θ, to undo what a small η did to it.
     """
 
     problem: Problem
@@ -74,6 +76,7 @@ class Estimate:
     units: UnitScores
     few_units: FewUnits | None = None
     lift: Floats | None = None
+    shift: Floats | float = 0.0
 
     @property
     def estimated(self) -> Floats:

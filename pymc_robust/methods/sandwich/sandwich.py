@@ -92,14 +92,14 @@ def sandwich(
 def as_dataset(result: Estimate, method: str) -> xr.Dataset:
     """Label an estimate, on the scale of the unconstrained parameters."""
     frame, labels, fit = result.frame, result.labels, result.problem.fit
-    owners = _owners(result)
+    owners, shift = _owners(result), result.shift + fit.theta.mean(axis=0) - fit.given.mean(axis=0)
     return xr.Dataset(
         {
             "sensitivity": (SQUARE, frame.precision(result.sensitivity)),
             "variability": (SQUARE, frame.precision(result.variability)),
             "covariance": (SQUARE, frame.covariance(result.covariance)),
             "center": ("rows", frame.center[frame.targets]),
-            "shift": ("rows", (fit.theta.mean(axis=0) - fit.given.mean(axis=0))[frame.targets]),
+            "shift": ("rows", shift[frame.targets]),
             "dof": ("rows", result.dofs),
             "borrowed": ("rows", result.borrowed),
             "kept": ("rows", result.kept.astype(str)),

@@ -1,35 +1,118 @@
-"""A learning rate so small that the posterior's mean is no estimate."""
+"""A learning rate so small that the posterior's mean is a poor estimate.
+
+A posterior's mean is off the likelihood's maximum by its skew and by the prior's pull, and both
+grow in proportion to its variance. So where the variance is narrowed, that offset is narrowed too.
+"""
 
 import numpy as np
 
+from pymc_robust.methods.sandwich.allowance import INFORMED
 from pymc_robust.methods.sandwich.problem import Problem
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.model.objective import Objective
+from pymc_robust.numerics.arrays import Bools, Floats
+from pymc_robust.numerics.draws import scattered, skewness
 from pymc_robust.numerics.frame import Frame
-from pymc_robust.numerics.linalg import quadratic
-from pymc_robust.refusal import Refusal
+from pymc_robust.numerics.linalg import apply, quadratic, without
+from pymc_robust.numerics.maximise import maximise
+from pymc_robust.refusal import Refusal, quoted
 
-TOO_FLAT = (
-    "`eta` is too small for these data: the posterior of {} is so wide and skewed that its mean is "
-    "over a standard error from the best fit. Fit again with an `eta` at least 10 times as large."
-)
+# Narrowing keeps a skew, and with this one a 95% interval covers 93%.
+MOST_SKEW = 0.75
+DRAWS = 1000  # They show how the mean moves with η, to a tenth of an sd.
 
 
 class TooFlat(Refusal):
     """The refusal of such a fit."""
 
+    def __init__(self, names: np.ndarray) -> None:
+        super().__init__(names)
+        self.names = names
 
-def off_centre(problem: Problem, frame: Frame, covariance: Floats, spread: Floats) -> list[str]:
-    """The parameters that would miss the maximum if narrowed, by over half, to `covariance`.
+    def __str__(self) -> str:
+        return (
+            f"`eta` is too small for these data: the posterior of {quoted(self.names)} is so wide "
+            "and skewed that no correction would be centred. Fit again with an `eta` at least 10 "
+            "times as large, or with no tempering."
+        )
+
+
+def least_ratio(objective: Objective) -> float:
+    """The least ratio of V to D that the learning rate can explain. A loss's has no scale."""
+    rows = objective.rows
+    etas = objective.factors[rows.used] / (rows.weight * rows.frequency)[rows.used]
+    return 0.0 if rows.has("loss") else float(min(etas.min(), 1))
+
+
+def narrowed_offset(
+    objective: Objective,
+    frame: Frame,
+    prior: Floats,
+    variability: Floats,
+    degenerate: Floats,
+    *,
+    pull: bool,
+) -> Floats:
+    """The move in z that narrows the centre's offset as the variance is narrowed.
+
+    `frame` is centred on the posterior's mean, and the curvature in it is I. With `pull`, the part
+    of the offset that the prior causes is narrowed too.
+    """
+    free, floor = without(degenerate), least_ratio(objective)
+    sensitivity = free - prior
+    whiten = apply(sensitivity, lambda d: (d > INFORMED) / np.sqrt(d.clip(INFORMED)))
+    informed = whiten @ sensitivity @ whiten
+    share = apply(whiten @ variability @ whiten, lambda ratio: 1 - ratio.clip(floor, 1))
+    tilt = 0 if pull else objective.prior_gradient(frame.center)[1] @ frame.basis
+
+    def height(z: Floats) -> tuple[float, Floats]:
+        terms, slope = objective.gradient(frame.point(free @ z))
+        value = terms[objective.rows.used].sum() + (tilt - prior @ z / 2) @ free @ z
+        return float(value), free @ (slope @ frame.basis + tilt - prior @ z)
+
+    tolerance = 0.01 * np.sqrt(np.clip(np.trace(variability) / frame.size, 1e-8, 1))
+    with np.errstate(all="ignore"):
+        found = maximise(height, np.zeros(frame.size), free, tolerance, 3, 50 + 2 * frame.size)
+    return informed @ share @ informed @ found.point * found.converged
+
+
+def check_shape(problem: Problem, frame: Frame, covariance: Floats) -> None:
+    """Refuse to narrow a parameter whose posterior is skewed, as the result would be too."""
+    skewed = np.abs(skewness(problem.fit.theta[:, frame.targets])) > MOST_SKEW
+    if (skewed := skewed & _narrowed(frame, covariance)).any():
+        raise TooFlat(problem.names[skewed])
+
+
+def off_centre(problem: Problem, frame: Frame, covariance: Floats) -> Bools:
+    """The targets that would miss the maximum by over an sd if narrowed to `covariance`.
 
     In `frame` the curvature is I, so the gradient is the distance to the maximum.
     """
     objective = problem.objective
-    sd, own = (np.sqrt(quadratic(matrix, frame.axes)) for matrix in (covariance, spread))
-    narrowed, scaled = sd < own / 2, any(b.scaled for b in objective.rows.blocks)
-    if not (narrowed.any() and scaled) or len(problem.targets) < objective.size:
-        return []
     slope = objective.gradient(frame.center)[1] + objective.prior_gradient(frame.center)[1]
     # The mean's own Monte Carlo error is allowed for: three standard errors, of effective draws.
-    offset = np.abs(slope @ frame.basis @ frame.axes) - 6 * own / np.sqrt(len(problem.fit.theta))
-    off = narrowed & (offset > sd)
-    return objective.names[frame.targets[off]].tolist()
+    offset = np.abs(slope @ frame.basis @ frame.axes) - 6 / np.sqrt(len(problem.fit.theta))
+    scaled = any(block.scaled for block in objective.rows.blocks)
+    far = offset > np.sqrt(quadratic(covariance, frame.axes))
+    return scaled & far & _narrowed(frame, covariance)
+
+
+def check_effects(problem: Problem, moved: Floats, entries: np.ndarray) -> None:
+    """Refuse a tempered multilevel fit if η has moved some entries by over an adjusted sd.
+
+    Group effects' prior is not tempered, so no maximum shows where they belong. But a mean's
+    derivative by log η is its covariance with the log-likelihood, and its offset goes as 1 / η.
+    """
+    objective, theta = problem.objective, problem.fit.theta
+    if not 0 < (eta := least_ratio(objective)) < 1:
+        return
+    some = theta[scattered(len(theta))[:DRAWS]]
+    heights = np.array([objective.terms(point)[0][objective.rows.used].sum() for point in some])
+    parts = (heights - heights.mean())[:, None] * (some - some.mean(axis=0))[:, entries]
+    offset = np.abs(parts.mean(axis=0)) - 3 * parts.std(axis=0) / np.sqrt(len(some))
+    if (far := (1 - eta) * offset > moved[:, entries].std(axis=0)).any():
+        raise TooFlat(objective.names[entries[far]])
+
+
+def _narrowed(frame: Frame, covariance: Floats) -> Bools:
+    """The targets whose sd is at most halved."""
+    return quadratic(covariance, frame.axes) < 1 / 4

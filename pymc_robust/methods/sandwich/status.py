@@ -1,7 +1,6 @@
 """Every quantity's status: corrected, borrowed, or uncorrected with its reason."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -25,6 +24,7 @@ WHY = REASONS | {
     "groups": "it rests on the distribution of the group effects, which refits believe",
     "missed": "the refits miss the width or the centre that it should have",
     "missing": "it is drawn from the model, in place of a missing observation",
+    "believed": "the model is believed",
 }
 # A quantity rests on a direction that gives it a fifth of its variance, which changes an sd by a
 # tenth. An effect's variance may be many times too small, so a hundredth is enough there.
@@ -35,6 +35,11 @@ DRAWS = 40  # They show those shares.
 def uncorrected(reason: str) -> str:
     """The status for a key of `WHY`."""
     return f"{UNCORRECTED}: {WHY[reason]}"
+
+
+def uniform(fit: Fit, status: str = CORRECTED) -> Statuses:
+    """One status for every entry of every variable."""
+    return {n: np.full(x.size, status, object) for n, x in values(fit, fit.theta[:1]).items()}
 
 
 def following(result: Estimate) -> Statuses:
@@ -51,7 +56,7 @@ def following(result: Estimate) -> Statuses:
     # The reasons of whole effects come last, and so prevail.
     others = sorted(set(own) - {CORRECTED}, key=lambda x: (x not in own[frame.targets], x))
     theta = fit.theta[scattered(len(fit.theta))[:DRAWS]]
-    statuses = {n: np.full(x.size, CORRECTED, object) for n, x in values(fit, theta[:1]).items()}
+    statuses = uniform(fit)
     z = frame.coordinates(theta)
     for status in others:
         # An effect's regression on the targets has been corrected with them.
@@ -124,17 +129,19 @@ def reasons(statuses: Statuses) -> dict[str, list[str]]:
     return {why: names for why, names in found.items() if names}
 
 
-def warn_if_uncorrected(statuses: Statuses, attrs: dict[str, Any]) -> None:
+def warn_if_uncorrected(
+    statuses: Statuses, assuming: str, independent_rows: bool, stacklevel: int = 3
+) -> None:
     """One warning for all that is uncorrected. Under independent rows, only for failed refits."""
     found = reasons(statuses)
-    if attrs["independent_rows"]:
+    if independent_rows:
         found = {why: names for why, names in found.items() if why == WHY["missed"]}
     if found:
         parts = "; ".join(f"{quoted(names)} ({why})" for why, names in found.items())
         warnings.warn(
-            f"Not corrected for {attrs['design']}: {parts}. Those intervals are only as good as "
+            f"Not corrected for {assuming}: {parts}. Those intervals are only as good as "
             "the model. The result's `status` group marks each entry.",
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
 
 

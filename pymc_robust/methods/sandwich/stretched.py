@@ -13,6 +13,7 @@ from pymc_robust.methods.sandwich.group_effects import widen_effects
 from pymc_robust.methods.sandwich.quantities import normal_scores
 from pymc_robust.methods.sandwich.response import Prediction
 from pymc_robust.methods.sandwich.result import Estimate
+from pymc_robust.methods.sandwich.small_eta import check_effects
 from pymc_robust.methods.sandwich.status import Statuses, following
 from pymc_robust.methods.sandwich.transform_draws import stretched_draws
 from pymc_robust.model.fit import Fit
@@ -32,7 +33,11 @@ class Stretched:
     def of(cls, fit: Fit, design: DesignOrSimulator, var_names: Names, **options: Any) -> Self:
         """Raises `NoStretch` if the draws fail their check. `options` are `estimate_under`'s."""
         result = estimate_under(fit, design, var_names, scope="all", **options)
-        return cls(result, checked_draws(result))
+        moved = checked_draws(result)
+        if result.frame.has_nuisance:
+            named = result.frame.targets if var_names is None else fit.objective.entries(var_names)
+            check_effects(result.problem, moved, named)
+        return cls(result, moved)
 
     @property
     def fit(self) -> Fit:

@@ -6,10 +6,11 @@ import pandas as pd
 from pymc_robust.methods.sandwich.flags import coverage, is_flagged
 from pymc_robust.methods.sandwich.quantities import MOST_ENTRIES, Quantities, is_continuous, values
 from pymc_robust.methods.sandwich.refitted import Refitted
-from pymc_robust.methods.sandwich.status import BORROWED, CORRECTED, Statuses
+from pymc_robust.methods.sandwich.status import BORROWED, CORRECTED, Statuses, uncorrected
 from pymc_robust.methods.sandwich.stretched import Stretched
 from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.numerics.draws import scattered
+from pymc_robust.refusal import Refusal, quoted
 
 # A variable with more entries has one row, unless it is named or its own entries are stretched.
 MOST_LISTED = 30
@@ -25,8 +26,13 @@ def rows(
     stretched = isinstance(way, Stretched)
     draws = np.arange(len(fit.theta)) if isinstance(way, Stretched) else way.response.draws
     before = quantities.at(fit.given[draws])
-    # A constant entry, such as the diagonal of a correlation matrix, has no width.
+    # A constant entry, such as the diagonal of a correlation matrix, has no width. An indicator
+    # has a row if it is named.
     keep = is_continuous(before)
+    if var_names is not None:
+        keep |= np.isfinite(before).all(axis=0) & (np.ptp(before, axis=0) > 1e-9 * abs(before[0]))
+    if not keep.any():
+        raise Refusal(f"{quoted(taken)} has one value in every draw, so it has no width to judge.")
     before = before[:, keep]
     found, sd = way.predict(draws, before, quantities.names[keep]), before.std(axis=0, ddof=1)
     if isinstance(way, Stretched):
@@ -75,7 +81,7 @@ def _entries(
     names = list(dict.fromkeys(shown for name in names for shown in stand_ins.get(name) or [name]))
     if absent := [name for name in names if name not in statuses]:
         for name, x in values(fit, fit.theta[:1], absent).items():
-            statuses[name] = np.full(x.size, CORRECTED, object)
+            statuses[name] = np.full(x.size, uncorrected("missing"), object)
     summed = {name for name in names if name not in listed and len(statuses[name]) > MOST_LISTED}
     every = {name: scattered(len(statuses[name])) for name in names}
     return {n: np.sort(at[:MOST_ENTRIES] if n in summed else at) for n, at in every.items()}, summed

@@ -37,7 +37,8 @@ def stretched_draws(result: Estimate, effects: Floats | float = 0.0) -> Floats:
     sds = np.sqrt(np.diag(result.frame.covariance(result.width)))[bounded[frame.targets]]
     axes = root @ axes / np.sqrt(quadratic(result.width, axes))
     tailed *= normal_beyond(tailed @ axes, stretched @ axes, MIN_DOF, sds)[:, None]
-    shifts = (tailed - tailed.mean(axis=0) - z) @ frame.regression(theta).T + effects
+    shifts = (tailed - tailed.mean(axis=0) - z) @ frame.regression(theta).T
+    shifts += effects + result.shift
     moved = inside_support(problem.objective, theta, shifts, problem.repairs)
     if (share := (moved != theta + shifts).any(axis=1).mean()) > MOST_SHORTENED:
         raise NoStretch(f"A stretch would take {share:.0%} of the draws across a constraint.")

@@ -1,0 +1,85 @@
+"""From weighted maxima to draws: their centre, their width and their check."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pymc_robust.designs.base import Design
+from pymc_robust.methods.bootstrap.maxima import Maxima
+from pymc_robust.methods.sandwich import status
+from pymc_robust.methods.sandwich.estimate import estimate_under
+from pymc_robust.methods.sandwich.problem import NoStretch
+from pymc_robust.methods.sandwich.reference import Reference
+from pymc_robust.methods.sandwich.resamples import Widening
+from pymc_robust.methods.sandwich.transform_draws import inside_support
+from pymc_robust.model.fit import Fit
+from pymc_robust.model.wrapped import WithoutPrior
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.refit.near import normal_draws, posterior_draws
+from pymc_robust.refit.optimum import pressing_on_bounds
+from pymc_robust.refusal import Refusal, quoted
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What is done to a job's maxima.
+
+    Attributes
+    ----------
+    posterior
+        Whether the reference is the model's posterior, which then centres the draws and checks
+        them. A loss's posterior depends on an arbitrary η, so a normal approximation stands in.
+    published
+        Whether the maxima are left exactly as they are.
+    """
+
+    job: Maxima
+    reference: Reference
+    posterior: bool
+    published: bool
+
+    @classmethod
+    def of(cls, job: Maxima, design: Design, names: list[str]) -> Self:
+        """Raises `NoStretch` if maxima cannot describe the posterior. `names` will be stored."""
+        objective, grouping = job.objective, job.resampling.grouping
+        single = not grouping.kernel and len(grouping) == objective.rows.used.sum()
+        published = not job.prior and (job.resampling.units.independent_rows or single)
+        read = objective if job.prior else WithoutPrior(objective)
+        if not (published or objective.rows.has("loss")):
+            fit = Fit.of_chains(read, posterior_draws(read, job.optimum)[None], names)
+            return cls(job, Reference.near_normal(fit, design), True, False)
+        if job.prior and (bounded := pressing_on_bounds(objective, job.optimum)):
+            raise NoStretch(f"The data cannot rule out the bound of {quoted(bounded)}.")
+        fit = Fit.of_chains(read, normal_draws(job.optimum)[None], names)
+        try:
+            result = estimate_under(fit, design, None)
+        except Refusal:
+            # Resampling serves where the sandwich does not, as with ties.
+            return cls(job, Reference(fit, fit.theta, None, status.uniform(fit)), False, published)
+        published &= set(result.kept) <= {"", "boundary"}
+        return cls(
+            job, Reference(fit, fit.theta, result, status.following(result)), False, published
+        )
+
+    def draws(self, maxima: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
+        """The draws, from the maxima and the prior's noise. Raises `NoStretch` if they fail."""
+        job, result = self.job, self.reference.estimate
+        if self.published:
+            return maxima
+        if result is None:
+            widening = Widening.of_dof(job.objective.size, job.resampling.units.dof)
+        else:
+            solved = job.optimum.basis @ np.linalg.inv(job.optimum.curvature)
+            prior = solved @ job.optimum.prior @ solved.T
+            widening = Widening.of_maxima(result, job.resampling.grouping, prior)
+        # A maximum overfits, and one under random weights does so twice over.
+        center = result.frame.center if result and self.posterior else job.optimum.center
+        departures = maxima + noise - (maxima + noise).mean(axis=0)
+        departures *= np.sqrt(len(maxima) / max(len(maxima) - 1, 1))
+        shifts = center + departures + widening.shifts(departures, rng) - maxima
+        theta = inside_support(job.objective, maxima, shifts)
+        # Pseudo-observations are meant to change the width.
+        if self.posterior and not job.concentration and (fault := self.reference.fault(theta)):
+            raise NoStretch(f"Beside the adjusted posterior, {fault}.")
+        return theta
