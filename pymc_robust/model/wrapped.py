@@ -69,11 +69,12 @@ class Wrapped(Objective):
 
 
 class WithoutPrior(Wrapped):
-    """An objective whose prior is flat in θ."""
+    """An objective whose prior is flat in θ, within any bounds that the base's has."""
 
     def terms(self, theta: Floats) -> tuple[Floats, float]:
-        """The data terms, and a log prior of 0."""
-        return self.base.terms(theta)[0], 0.0
+        """The data terms, and a log prior of 0 wherever the base's is finite."""
+        terms, prior = self.base.terms(theta)
+        return terms, 0.0 if np.isfinite(prior) else -np.inf
 
     def gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """As the base's."""

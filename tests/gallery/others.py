@@ -7,6 +7,7 @@ import pymc_robust as pmr
 from tests.gallery.fitting import sample
 
 QUIET = {"random_seed": 1, "progressbar": False, "cores": 1}
+BAGS = 20  # The default of 50 would take hours over the gallery.
 
 
 def given(case):
@@ -35,7 +36,7 @@ METHODS = {
     "adjust": lambda case, idata: pmr.adjust(idata, **given(case), **QUIET),
     "sample_bootstrap": lambda case, _: pmr.sample_bootstrap(**given(case), **QUIET),
     "sample_martingale": lambda case, _: pmr.sample_martingale(**given(case), **QUIET),
-    "sample_bagged": lambda case, _: pmr.sample_bagged(**given(case), **QUIET),
+    "sample_bagged": lambda case, _: pmr.sample_bagged(bags=BAGS, **given(case), **QUIET),
     "sample_calibrated": lambda case, _: pmr.sample_calibrated(**given(case), **QUIET),
     "curvature": curvature,
     "downweight_outliers": downweighted,
@@ -59,7 +60,7 @@ def beside(case, result, robust, plain):
         ratios[name] = float(np.median((high - low) / (upper - lower)))
         over_plain[name] = float(np.median((high - low) / (end - start)))
     return {
-        "route": result.attrs.get("correction", ""),
+        "route": result.attrs.get("correction") or robust.attrs["correction"],
         "shift": max(shifts.values()),
         "narrowest": min(ratios.values()),
         "typical": float(np.median(list(ratios.values()))),

@@ -65,14 +65,19 @@ class Cumulative:
         self._shape = tuple(shape[axis] for axis in np.argsort(order))
         places = np.arange(np.prod(shape)).reshape(self._shape).transpose(order).ravel()
         self._places = places[block.present] if partial else places
-        data = observed if partial else np.broadcast_to(observed, shape)
-        self.data = np.ravel(data).astype(float)
+        self._observed_shape = np.shape(observed) if partial else shape
+        self.data = self.of(objective)
         self._dist = dist
         self._value = pt.tensor(dtype="float64", shape=self._shape)
         try:
             self._logcdf = self._program(pm.logcdf(dist, self._value, warn_rvs=False))
         except NotImplementedError as error:
             raise Refusal(_without_logcdf(self.name, dist)) from error
+
+    def of(self, objective: PyMCObjective) -> Floats:
+        """The variable's values in an objective, which may hold simulated data."""
+        observed = objective.observed[objective.graph.data[0].name]
+        return np.broadcast_to(observed, self._observed_shape).ravel().astype(float)
 
     def cdf(self, theta: Floats) -> Callable[[Floats | float], Floats]:
         """The distribution function at θ. It takes one value a term, or one for all."""

@@ -49,15 +49,16 @@ class Outcome:
     @cached_property
     def has_jumps(self) -> bool:
         """Whether an observed value is a point mass, as with counts, hurdles or censoring."""
-        low, high = self._jumps(self.fit.theta[0])
+        low, high = self._jumps(self.fit.theta[0], self.law.data)
         return self.discrete or bool((high - low > 1e-9).any())
 
-    def pit(self, theta: Floats) -> tuple[Floats, Floats]:
-        """The distribution function just below each observed value, and at it."""
+    def pit(self, theta: Floats, data: Floats | None = None) -> tuple[Floats, Floats]:
+        """The distribution function just below each value, and at it. By default, the observed."""
+        data = self.law.data if data is None else data
         if self.has_jumps:
-            low, high = self._jumps(theta)
+            low, high = self._jumps(theta, data)
         else:
-            low = high = self.law.cdf(theta)(self.law.data)[self.used]
+            low = high = self.law.cdf(theta)(data)[self.used]
         if np.isnan(high).any():
             bad = np.flatnonzero(self.used)[np.isnan(high)]
             raise Refusal(
@@ -66,8 +67,8 @@ class Outcome:
             )
         return low, high
 
-    def _jumps(self, theta: Floats) -> tuple[Floats, Floats]:
-        cdf, data = self.law.cdf(theta), self.law.data
+    def _jumps(self, theta: Floats, data: Floats) -> tuple[Floats, Floats]:
+        cdf = self.law.cdf(theta)
         below = data - 1 if self.discrete else np.nextafter(data, -np.inf)
         high = cdf(data)
         # Just outside the support, a distribution function may be undefined.

@@ -3,6 +3,10 @@
 After the i-th value, whose normal score under the predictive P is v,
 
     P ← (1 − aᵢ) P + aᵢ Φ((Φ⁻¹(P) − ρ v) / √(1 − ρ²)),   aᵢ = (2 − 1/i) / (i + 1).
+
+Those large steps forget the first guess quickly, which suits the observed values. On simulated
+values they would give a mean 2ρ times its standard error. So those take steps of about 1 / i, with
+ρ near 1, under which every smooth functional has about its own.
 """
 
 import numpy as np
@@ -10,16 +14,17 @@ import scipy
 
 from pymc_robust.numerics.arrays import Floats
 
-# A mean's draws have about 2ρ times its standard error, so a smaller ρ would be overconfident.
+# The choices of ρ for the fit. A smaller one would forget the first guess too slowly.
 RHOS = np.sqrt(1 - np.geomspace(0.75, 0.15, 8) ** 2)
 SCORES = np.linspace(-7, 7, 201)  # Where the update is tabulated; 7 is near the limit of doubles.
+# For simulated values. The k-th moment then has GAIN · ρᵏ times its standard error, which is within
+# a tenth of 1 up to the sixth.
+FUTURE_RHO, GAIN = 0.97, 1.1
+# A sample that happens to lack a long tail shows no sign of it. So this many values' worth of the
+# first guess, this many times as wide, is added to the fit. Without it a Gamma's sd covers .91.
+UNSEEN, UNSEEN_SCALE = 2, 2
 GROWTH = 1.1  # Each batch grows the sample by this factor. Larger is faster and less exact.
 HORIZON = 200  # Stop at this multiple of n, which leaves out about 1 / 200 of the variance.
-
-
-def step_size(i: Floats | float) -> Floats:
-    """The weight aᵢ of the i-th value."""
-    return np.asarray((2 - 1 / i) / (i + 1))
 
 
 def kernel(z: Floats, v: Floats, rho: Floats | float) -> tuple[Floats, Floats]:
@@ -29,17 +34,31 @@ def kernel(z: Floats, v: Floats, rho: Floats | float) -> tuple[Floats, Floats]:
     return scipy.special.ndtr(gap), np.exp((z * z - gap * gap) / 2) / width
 
 
+def first_guess(grid: Floats, scale: float = 1) -> tuple[Floats, Floats]:
+    """The distribution function and density of a t with this sd, cut off at the grid's ends.
+
+    An update multiplies the density, so it cannot put mass where there is none. The guess therefore
+    has heavy tails, and the bounds that it has are kept.
+    """
+    guess = scipy.stats.t(4, scale=scale * np.sqrt(0.5))
+    cdf = guess.cdf(grid)
+    return (cdf - cdf[0]) / np.ptp(cdf), guess.pdf(grid) / np.ptp(cdf)
+
+
+def with_unseen(cdf: Floats, grid: Floats, count: int) -> Floats:
+    """A fit to `count` values, with some mass for the tails that they may have missed."""
+    return (count * cdf + UNSEEN * first_guess(grid, UNSEEN_SCALE)[0]) / (count + UNSEEN)
+
+
 def fit(
     values: Floats, grid: Floats, rhos: Floats, orders: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """For each ρ: the predictive distribution function, and its mean prequential log score.
 
-    They are averaged over random orders of the standardised `values`. The first guess has heavy
-    tails, because an update multiplies the density and cannot put mass where there is none.
+    They are averaged over random orders of the standardised `values`.
     """
-    guess = scipy.stats.t(4, scale=np.sqrt(0.5))
     shape, each = (orders, len(rhos), len(grid)), np.arange(orders)
-    cdf, pdf = (np.broadcast_to(f(grid), shape) for f in (guess.cdf, guess.pdf))
+    cdf, pdf = (np.broadcast_to(f, shape) for f in first_guess(grid))
     shuffled = rng.permuted(np.tile(values, (orders, 1)), axis=1).T
     cells, shares = _locate(shuffled, grid)
     score = np.zeros(len(rhos))
@@ -50,24 +69,24 @@ def fit(
         )
         score += np.log(height).mean(axis=0) / len(values)
         moved, ratio = kernel(z, v[..., None], rhos[:, None])
-        a = step_size(i)
+        a = (2 - 1 / i) / (i + 1)
         cdf, pdf = cdf + a * (moved - cdf), pdf * (1 + a * (ratio - 1))
     return cdf.mean(axis=0), score
 
 
-def resample(cdf: Floats, rho: float, count: int, draws: int, rng: np.random.Generator) -> Floats:
+def resample(cdf: Floats, count: int, draws: int, rng: np.random.Generator) -> Floats:
     """Draws of the limit, one a row, from the predictive after `count` values.
 
     A value that is drawn from the predictive has a standard normal score, whatever the predictive
     is. So a whole batch is a histogram of scores, and its update is one product with a table.
     """
     masses = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
-    table = kernel(SCORES, SCORES[:, None], rho)[0]
+    table = kernel(SCORES, SCORES[:, None], FUTURE_RHO)[0]
     cdf, seen = np.tile(cdf, (draws, 1)), count
     while seen < HORIZON * count:
         size = max(int(seen * (GROWTH - 1)), 1)
         # This weight gives a batch the variance that its values would add one at a time.
-        a = size * step_size(seen + (size + 1) / 2)
+        a = size * GAIN / (seen + (size + 1) / 2 + 1)
         excess = rng.multinomial(size, masses, draws) / size - masses
         cell, share = _locate(_normal_score(cdf), SCORES)
         cell += len(SCORES) * np.arange(draws)[:, None]

@@ -1,6 +1,7 @@
 """The martingale posterior of one variable's distribution, with no model."""
 
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,11 @@ MIN_VALUES, MAX_VALUES = 10, 100_000  # Fewer cannot outweigh the first guess; m
 MAX_TIED, MAX_TIED_AT_END, FEW_TIES = 0.2, 0.05, 4
 POPULATION = 4000  # Quantiles that represent a drawn distribution. More reach further, but slowly.
 GRID_POINTS, TAIL_POINTS = 120, 30  # More resolve the density better, at a proportional cost.
-MAX_RHO = 0.99  # Nearer 1, the kernel is too narrow for the grid.
+# Below these the fit stays near its first guess. Above them the kernel is too narrow for the grid.
+MIN_RHO, MAX_RHO = 0.5, 0.99
+# Data pile up against a bound if this share of them is within this many sds of it. A Gamma's do
+# up to a shape of 3, and a lognormal's from an sd of 0.6.
+PILED_SHARE, PILED_WITHIN = 0.05, 0.5
 # The fit is averaged over random orders of the data. Order matters less as n grows, so there are
 # as many orders as this budget of updates allows, within these limits.
 UPDATES, MIN_ORDERS, MAX_ORDERS = 20_000, 2, 10
@@ -35,6 +40,7 @@ def sample_martingale_density(
     draws: int = 1000,
     *,
     functionals: Mapping[str, Callable[[Floats], Any]] | None = None,
+    bounds: tuple[float | None, float | None] | None = None,
     rho: float | None = None,
     random_seed: Seed = None,
 ) -> xr.DataTree:
@@ -54,9 +60,12 @@ def sample_martingale_density(
         `lambda y: np.mean(y > 0)`. Each is given at least 4000 evenly spaced quantiles of a drawn
         distribution, so it must not depend on their number, as a sum does. By default,
         `mean`, `sd` and `median`.
+    bounds : (float or None, float or None), optional
+        The least and the greatest possible value, such as `(0, None)`. By default, data that pile
+        up above 0 are bounded there, and so are shares that pile up below 1.
     rho : float, optional
-        The copula's correlation, up to 0.99. A larger one smooths less. By default, the one that
-        best predicts each value from those before it. Below 0.5, intervals are too narrow.
+        The correlation of the copula that fits the data, from 0.5 to 0.99. A larger one smooths
+        less. By default, the one that best predicts each value from those before it.
     random_seed : int or Generator, optional
         For the orders in which the data are taken, and for the draws.
 
@@ -76,25 +85,32 @@ def sample_martingale_density(
     """
     values, draws = _values(data), check_count(draws, "draws")
     functionals = _checked(FUNCTIONALS if functionals is None else functionals)
-    if rho is not None and not 0 < rho <= MAX_RHO:
-        raise Refusal(f"`rho` must be above 0 and at most {MAX_RHO}, but is {rho}.")
+    if rho is not None and not MIN_RHO <= rho <= MAX_RHO:
+        raise Refusal(f"`rho` must be from {MIN_RHO} to {MAX_RHO}, but is {rho}.")
+    ends = _piled_against(values) if bounds is None else _checked_bounds(bounds, values)
     rng, center, scale = generator(random_seed), values.mean(), values.std()
     standard = np.sort(values - center) / scale
-    grid = _grid(standard)
+    grid = _grid(standard, *(ends - center) / scale)
     orders = int(np.clip(UPDATES // len(values), MIN_ORDERS, MAX_ORDERS))
     if rho is None:
         scores = copula.fit(standard, grid, copula.RHOS, max(orders // 3, 1), rng)[1]
         rho = float(copula.RHOS[scores.argmax()])
     (cdf,), _ = copula.fit(standard, grid, np.array([rho]), orders, rng)
-    cdfs = copula.resample(cdf, rho, len(values), draws, rng)
+    cdfs = copula.resample(copula.with_unseen(cdf, grid, len(values)), len(values), draws, rng)
     dims = ("chain", "draw", "value")
     variables: dict[str, Any] = {"density": (dims, copula.density(cdfs, grid)[None] / scale)}
-    grid = center + scale * grid
+    grid = (center + scale * grid).clip(*ends)
     variables["cdf"] = (dims, cdfs[None])
     for name, results in _applied(functionals, grid, cdfs, max(POPULATION, len(values))).items():
         own = [f"{name}_dim_{axis}" for axis in range(results.ndim - 1)]
         variables[name] = (("chain", "draw", *own), results[None])
-    attrs = stamp("sample_martingale_density", "independent rows", rho=float(rho))
+    attrs = stamp(
+        "sample_martingale_density",
+        "independent rows",
+        rho=float(rho),
+        lower=ends[0],
+        upper=ends[1],
+    )
     coords = {"chain": [0], "draw": np.arange(draws), "value": grid}
     groups = {
         "posterior": xr.Dataset(variables, coords, attrs),
@@ -140,12 +156,34 @@ def _checked(functionals: Any) -> Mapping[str, Callable[[Floats], Any]]:
     return functionals
 
 
-def _grid(standard: Floats) -> Floats:
+def _piled_against(values: Floats) -> Floats:
+    """The natural bounds that the data pile up against: 0 on either side, or 1 for shares."""
+
+    def piled(gaps: Floats) -> bool:
+        return bool(gaps.min() >= 0 and (gaps < PILED_WITHIN * values.std()).mean() > PILED_SHARE)
+
+    upper = 1 if values.min() >= 0 else 0
+    return np.array([0 if piled(values) else -np.inf, upper if piled(upper - values) else np.inf])
+
+
+def _checked_bounds(bounds: Any, values: Floats) -> Floats:
+    if np.shape(bounds) != (2,) or not all(isinstance(end, Real | None) for end in bounds):
+        raise TypeError(f"`bounds` must be two numbers or None, as `(0, None)` is, not {bounds!r}.")
+    low, high = (
+        far if end is None else end for end, far in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
+    if len(outside := np.flatnonzero(~((low <= values) & (values <= high)))):
+        raise Refusal(f"`data` is outside the `bounds` {bounds} in rows {listing(outside)}.")
+    return np.array([low, high], float)
+
+
+def _grid(standard: Floats, lower: float, upper: float) -> Floats:
     """Points through the data's quantiles, across any gaps between them, and into the tails."""
     low, high = standard[0], standard[-1]
     levels = scipy.special.ndtr(np.linspace(-3, 3, GRID_POINTS))
     even, tail = np.linspace(low, high, GRID_POINTS), np.geomspace(0.01, 10, TAIL_POINTS)
-    grid = np.unique(np.r_[np.quantile(standard, levels), even, low - tail, high + tail])
+    grid = np.r_[np.quantile(standard, levels), even, low - tail, high + tail]
+    grid = np.unique(grid.clip(lower, upper))
     # Points that differ only by rounding would leave a cell with no width.
     return grid[np.diff(grid, prepend=-np.inf) > 1e-10]
 
@@ -158,7 +196,7 @@ def _applied(
     results = {name: np.array([row[i] for row in rows]) for i, name in enumerate(functionals)}
     if undefined := [name for name, values in results.items() if np.isnan(values).any()]:
         raise Refusal(
-            f"The functional {quoted(undefined)} gives NaN. The drawn distributions are "
-            "unbounded: for positive data, pass their logarithms, and undo that in the functional."
+            f"The functional {quoted(undefined)} gives NaN. If it needs positive values, pass "
+            "`bounds=(0, None)`."
         )
     return results

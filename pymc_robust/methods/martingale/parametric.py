@@ -121,6 +121,8 @@ def sample_martingale(
     with Workers(job, cores, executor, progressbar) as workers:
         theta = np.concatenate([*workers.map(tasks, "Predictive resampling", sizes).values()])
     finite = np.isfinite(theta).all(axis=1)
+    if objective.walls:
+        finite[finite] = np.isfinite([objective.logp(point) for point in theta[finite]])
     faults = [None if ok else "θ left the region where the model is defined" for ok in finite]
     counts = count_failures(faults, [1] * len(theta), draws, "draws", ADVICE)
     theta = theta[finite]

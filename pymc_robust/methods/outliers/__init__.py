@@ -3,7 +3,8 @@
 The weight has a Beta prior and is integrated out. A term far below a reference log density then
 has almost no influence. The reference comes from a robust fit, so it is free of the data's units.
 
-Read `downweight.py` first. `distribution.py` has the integral, and `reference.py` the reference.
+Read `downweight.py` first. `distribution.py` has the integral, `reference.py` the reference, and
+`tails.py` the correction that leaves a fit to clean data unbiased.
 
 Reference: Wang, Kucukelbir and Blei (2017), "Robust probabilistic modeling with Bayesian data
 reweighting".

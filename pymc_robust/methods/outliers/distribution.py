@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 import scipy
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.distributions.shape_utils import _change_dist_size, change_dist_size
 from pymc.logprob.abstract import _logcdf, _logprob
 from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from pymc_robust.backends.pymc.pointwise import pointwise_logp
@@ -58,25 +58,31 @@ def downweighted_potential(terms: TensorVariable, reference: TensorVariable) -> 
 class DownweightedRV(SymbolicRandomVariable):
     """Draws as its base distribution does. Its terms are discounted below a reference level.
 
-    The last input marks imputed entries, which keep the base density.
+    Its inputs are the base, the reference, the three arrays of `Tails` and a mark on the imputed
+    entries, which keep the base density.
     """
 
     _print_name = ("Downweighted", "\\operatorname{Downweighted}")
     term_kind = "downweighted"
 
     @classmethod
-    def rv_op(cls, dist: TensorVariable, reference: Any, imputed: Any = np.False_) -> Any:
+    def rv_op(cls, dist: TensorVariable, *others: Any) -> Any:
         """Wrap a distribution."""
-        inputs = [dist, pt.as_tensor(reference), pt.as_tensor(imputed)]
+        inputs = [dist, *map(pt.as_tensor, others)]
         inner = [variable.type() for variable in inputs]
         op = cls(inputs=inner, outputs=[inner[0].copy()], ndim_supp=dist.owner.op.ndim_supp)
         return op(*inputs)
 
 
 @_logprob.register(DownweightedRV)
-def _logp(op: Any, values: list[Any], dist: Any, reference: Any, imputed: Any, **_: Any) -> Any:
+def _logp(op: Any, values: list[Any], dist: Any, reference: Any, *others: Any, **_: Any) -> Any:
+    simulated, heights, middles, imputed = others
     terms = pointwise_logp(dist, values[0])
     result = discounted(terms - reference) + reference
+    if heights.type.ndim:
+        one = pt.tensor(dtype=simulated.type.dtype, shape=simulated.type.shape[1:])
+        tails = vectorize_graph(pointwise_logp(dist, one), {one: simulated})
+        result += (heights * pt.sigmoid(tails - middles)).sum(axis=0)
     return pt.switch(imputed, terms, result) if imputed.type.ndim else result
 
 

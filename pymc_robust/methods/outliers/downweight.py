@@ -19,7 +19,9 @@ from pymc_robust.methods.outliers.distribution import (
     downweighted_potential,
     mean_weight,
 )
+from pymc_robust.methods.outliers.modes import ModeFinder
 from pymc_robust.methods.outliers.reference import Reference, find_reference
+from pymc_robust.methods.outliers.tails import Tails
 from pymc_robust.model.parameters import Names
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal, quoted
@@ -28,12 +30,15 @@ ROWS_PER_PARAMETER = 5  # With this few, fitting p rows exactly can make the pos
 MAX_PARAMETERS = 500  # Bounds the time of the search for the mode, which uses dense matrices.
 
 
-def downweight_outliers(model: pm.Model, *, likelihood: Names = None) -> pm.Model:
+def downweight_outliers(
+    model: pm.Model, *, likelihood: Names = None, unbiased: bool = True
+) -> pm.Model:
     """Make a new model in which each observation has a weight that the data decide.
 
     This is Bayesian data reweighting (Wang, Kucukelbir and Blei). A weight falls from about 1 to
     about 0 as the observation's log density falls below a reference level, which is taken from a
-    robust fit, and so does not depend on the data's units.
+    robust fit, and so does not depend on the data's units. What the weights take from the model's
+    own tails is put back, so that a fit to clean data has no bias.
 
     Parameters
     ----------
@@ -41,6 +46,9 @@ def downweight_outliers(model: pm.Model, *, likelihood: Names = None) -> pm.Mode
         The model to copy. It is not changed.
     likelihood : str or list of str, optional
         The observed variables and Potentials to reweight. By default, the observed variables.
+    unbiased : bool
+        False leaves the tails trimmed, as published. It serves a likelihood that cannot simulate
+        its data, such as a Potential.
 
     Returns
     -------
@@ -58,6 +66,12 @@ def downweight_outliers(model: pm.Model, *, likelihood: Names = None) -> pm.Mode
     objective = PyMCObjective(checked_model(model), likelihood)
     _check(objective)
     reference, rows = find_reference(objective), objective.rows
+    # A loss defines its own target, and so has no bias.
+    tails = (
+        Tails.of(ModeFinder(objective), reference.mode, reference.levels)
+        if unbiased and not rows.has("loss")
+        else None
+    )
     # Factors of 1 give every kind of variable one place where its base distribution can be swapped.
     marked = rescale(model, dict.fromkeys(objective.graph.data, Factors()))
     editor = Editor(marked)
@@ -70,7 +84,8 @@ def downweight_outliers(model: pm.Model, *, likelihood: Names = None) -> pm.Mode
         if isinstance(node.op, ScaledPotential):
             new = downweighted_potential(base, level)
         else:
-            new = DownweightedRV.rv_op(base, level, node.inputs[-1])
+            own = _tails_of(tails, marked[name], node, block, where) if tails else (0.0,) * 3
+            new = DownweightedRV.rv_op(base, level, *own, node.inputs[-1])
         editor.graph.change_node_input(node, 0, new, import_missing=True, check=False)
     for watched in watched_data(model, objective.graph.data):
         # A scalar, such as a learning rate, does not decide what counts as an outlier.
@@ -127,6 +142,22 @@ def _laid_out(levels: Floats, block: Block, whole: bool) -> Floats:
     return filled
 
 
+def _tails_of(
+    tails: Tails, variable: Variable, node: Apply, block: Block, where: slice
+) -> list[np.ndarray]:
+    """One variable's part of the tails, laid out as its base distribution is."""
+    values, parts = tails.values[variable.name], [tails.heights[:, where], tails.middles[:, where]]
+    if _spans_missing(node):
+        # A missing entry borrows its neighbour's values, which are not used.
+        nearest = np.searchsorted(block.present, np.arange(np.prod(block.shape)))
+        values, *parts = (x[:, nearest.clip(max=x.shape[1] - 1)] for x in (values, *parts))
+        values = values.reshape(-1, *block.shape)
+    whole = parts[0].shape[1] == np.prod(block.shape)
+    arrays = [values, *(x.reshape(-1, *block.shape) if whole else x for x in parts)]
+    order = _base_order(variable)
+    return [x.transpose(0, *(1 + order)) if x.ndim == 1 + len(order) else x for x in arrays]
+
+
 def _add_weights(model: pm.Model, variable: Variable, block: Block) -> None:
     """Record each term's expected weight, in the layout of the data. A missing value's is NaN."""
     node = _scaling(variable).owner
@@ -149,8 +180,13 @@ def _in_base_order(variable: Variable, value: Variable) -> Variable:
     """Observed values as a plain tensor, with their axes in the base distribution's order."""
     if not isinstance(variable, XTensorVariable):
         return value
-    value, plain = value.transpose(*variable.dims).values, variable.owner.inputs[0]
-    return value.transpose(np.argsort(getattr(plain.owner.op, "shuffle", range(value.ndim))))
+    return value.transpose(*variable.dims).values.transpose(_base_order(variable))
+
+
+def _base_order(variable: Variable) -> np.ndarray:
+    """The permutation from a variable's axes to its base distribution's."""
+    op = variable.owner.inputs[0].owner.op if isinstance(variable, XTensorVariable) else None
+    return np.argsort(getattr(op, "shuffle", range(variable.type.ndim)))
 
 
 def _given_parents(model: pm.Model, dist: Variable, value: Variable) -> Variable:

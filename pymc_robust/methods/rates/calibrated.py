@@ -13,6 +13,7 @@ from pymc_robust.backends.pymc.fit import at_eta, positive_eta, record
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_tree
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
+from pymc_robust.methods.rates.drift import drift
 from pymc_robust.methods.rates.learning_rate import ask, checked_rule, report, warn_of
 from pymc_robust.methods.rates.pilot import Pilot, Rule
 from pymc_robust.methods.sandwich.small_eta import TooFlat
@@ -127,6 +128,8 @@ def sample_calibrated(
             # After two full steps what is left is noise or a cycle, which shorter steps average.
             step = (choice.eta / eta) ** (1 / max(number, 1))
             eta = float(choice.eta if number < 2 or choice.final else eta * step)
+            if not choice.final and (fault := drift(pilot, eta)):
+                raise Refusal(fault)
             run, pilot = sample(eta, run.warm if 1 / MAX_ETA_RATIO < step < MAX_ETA_RATIO else None)
             choice = choice if choice.final else ask(rule, pilot)
             rounds.append((eta, float(choice.eta)))

@@ -11,6 +11,7 @@ import xarray as xr
 
 from pymc_robust.backends.pymc.fit import positive_eta, read_pymc_fit
 from pymc_robust.designs.simulator import DesignOrSimulator
+from pymc_robust.methods.rates.drift import drift
 from pymc_robust.methods.rates.information import Information
 from pymc_robust.methods.rates.matching import Conservative
 from pymc_robust.methods.rates.pilot import Choice, Pilot, Rule
@@ -76,6 +77,8 @@ def learning_rate(
     rng = generator(random_seed)
     pilot = Pilot(fit, design, var_names, rng, progressbar, cores, executor)
     choice = ask(rule, pilot)
+    if not choice.final and (fault := drift(pilot, choice.eta)):
+        raise Refusal(fault)
     if not np.isclose(own := pilot.eta / fit.objective.source.tempering, 1):
         advice = (
             f"This replaces the model's η of {own:g}. `pmr.temper` multiplies, so it would need "

@@ -1,0 +1,94 @@
+"""What the weights take from the model's own tails, put back.
+
+Weights that fall in the tails bias a fit to clean data. The cure is to subtract the weighted
+score's expectation under the model, as the density power loss's integral does (Eguchi and Kano).
+That is the expected score of what the weights discount. Here a few simulated values from each
+row's tails stand for it. Each adds a logistic function of its log density, which has the first two
+derivatives of the integral, and is bounded, so that it cannot outweigh the real rows.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy
+
+from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.methods.outliers.modes import ModeFinder, discounting
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.refusal import Refusal, quoted
+
+# Values kept for each row, and data sets that they are chosen from. Together they leave a tenth of
+# a standard error of noise.
+VALUES, SIMULATIONS = 4, 100
+# Rows with frequencies need more of both. One set serves this many repeats, with twice that noise.
+REPEATS_A_SET, MOST_SETS = 4, 250
+# A logistic function starts at least this far up its range, which bounds it by ten times its slope.
+LEAST_START = 0.1
+STEP = 0.01  # For the weight's derivative, in log density.
+
+
+@dataclass(frozen=True)
+class Tails:
+    """Each term gains the sum over k of `heights[k] · expit(log density of values[k] − middles[k])`.
+
+    Attributes
+    ----------
+    values
+        For each observed variable, its simulated values along a first axis.
+    heights, middles
+        One row for each of those, and one column a term.
+    """
+
+    values: dict[str, np.ndarray]
+    heights: Floats
+    middles: Floats
+
+    @classmethod
+    def of(cls, finder: ModeFinder, theta: Floats, levels: Floats) -> Self:
+        """Simulate at θ. A value is kept with a chance in proportion to the weight that it loses."""
+        objective, rng, rule = finder.objective, np.random.default_rng(0), discounting(levels)
+        sets = _sets(objective.rows.frequency)
+        shape, count = (VALUES * sets, len(levels)), SIMULATIONS * sets
+        values: dict[str, np.ndarray] = {}
+        terms, lost = np.zeros(shape), np.zeros(shape)
+        # Each kept value is the survivor of its own share of the data sets.
+        for number in range(count):
+            drawn, k = _simulated(objective, theta, rng), number % len(terms)
+            own = finder.terms(theta, objective.with_observed(drawn))
+            loses = np.where(np.isfinite(own), 1 - rule(np.nan_to_num(own))[1], 0)
+            lost[k] += loses
+            replaced = rng.random(len(own)) * lost[k] < loses
+            terms[k, replaced] = own[replaced]
+            for (name, new), where in zip(drawn.items(), objective.rows.slices, strict=True):
+                kept = values.setdefault(name, np.repeat(new[None], len(terms), axis=0))[k]
+                rows = replaced[where]
+                kept.reshape(len(rows), -1)[rows] = new.reshape(len(rows), -1)[rows]
+        weights, ahead = (np.array([rule(own + step)[1] for own in terms]) for step in (0, STEP))
+        start = ((ahead - weights) / STEP / (2 * (1 - weights))).clip(LEAST_START, 1 - LEAST_START)
+        heights = lost / count / (start * (1 - start))
+        return cls(values, heights, terms - scipy.special.logit(start))
+
+
+def _sets(frequency: Floats) -> int:
+    typical = frequency @ frequency / frequency.sum()
+    if typical > (most := REPEATS_A_SET * MOST_SETS):
+        raise Refusal(
+            f"A row stands for {typical:.0f} repeats, and the correction of the weights' bias takes "
+            f"at most {most}. Model the counts themselves, or pass `unbiased=False`."
+        )
+    return int(np.ceil(typical / REPEATS_A_SET))
+
+
+def _simulated(
+    objective: PyMCObjective, theta: Floats, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    try:
+        return objective.simulate(theta, rng)
+    except NotImplementedError as error:
+        raise Refusal(
+            f"The weights would also trim the tails of clean data, which biases a scale by about "
+            f"3%. Correcting that takes simulations of {quoted(objective.graph.data_names)}, and "
+            "the model cannot make them. Write an observed variable that can draw, or pass "
+            "`unbiased=False` to accept the bias."
+        ) from error

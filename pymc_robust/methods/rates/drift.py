@@ -1,0 +1,73 @@
+"""Learning rates so small that a scale drifts off, as σ does when the data count as few rows.
+
+The other parameters' volume grows with the scale, and tempering leaves less to hold it back. Under
+flat priors the posterior at last has no finite mass. Laplace's method shows that with no sampling.
+"""
+
+import numpy as np
+
+from pymc_robust.methods.rates.pilot import Pilot
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.derivatives import local_curvature
+from pymc_robust.numerics.frame import Frame
+from pymc_robust.numerics.linalg import complement
+from pymc_robust.refusal import quoted
+
+# In sds at the new η: how far out the marginal density is taken, for a parameter whose interval
+# matters, and for one that need only be proper.
+REPORTED, OTHER = 3, 9
+# It must fall by this much an sd. A normal that is 1.2 sds off centre does so at 3, and so does the
+# scale of a t with 4 degrees of freedom.
+LEAST_FALL = 1 / 3
+# Each candidate costs two Hessians, so only small variables are tried, and only this many entries.
+MOST_ENTRIES = 10
+STEP = 1  # For the curvature, in the pilot's sds. A long step averages over kinks.
+
+
+def drift(pilot: Pilot, eta: float) -> str | None:
+    """Why the posterior at `eta` would be off centre or improper, if it would."""
+    objective, theta, ratio = pilot.fit.objective, pilot.fit.theta, eta / pilot.eta
+    if ratio >= 1 or objective.rows.has("loss") or len(theta) < 2 * objective.size:
+        return None
+    frame = Frame.whitening(theta, np.arange(objective.size))
+    small = [p for p in objective.parameters if p.size == 1 or p.constrained]
+    entries = [e for p in sorted(small, key=lambda p: p.size) for e in np.r_[p.where]]
+    reported = entries if pilot.var_names is None else objective.entries(pilot.var_names)
+
+    def density(z: Floats) -> tuple[float, Floats]:
+        point = frame.point(z)
+        (terms, data), (priors, prior) = objective.gradient(point), objective.prior_gradient(point)
+        height = ratio * terms[objective.rows.used].sum() + priors.sum()
+        return float(height), (ratio * data + prior) @ frame.basis
+
+    def curvature(at: Floats) -> Floats:
+        return local_curvature(lambda z: density(at + z)[1], frame.size, STEP)
+
+    origin, drifting = np.zeros(frame.size), []
+    with np.errstate(all="ignore"):
+        (height, slope), here = density(origin), curvature(origin)
+        for entry in entries[:MOST_ENTRIES]:
+            axis, reach = frame.axes[:, entry], REPORTED if entry in reported else OTHER
+            rest = complement(axis[:, None])
+            for side in (-1, 1):
+                far = side * reach * axis / np.sqrt(axis @ here @ axis)
+                # The slope is the prior's pull, which moves a centre as it should.
+                fall = height + slope @ far - density(far)[0]
+                fall += _log_ratio(rest.T @ curvature(far) @ rest, rest.T @ here @ rest) / 2
+                if fall < reach * LEAST_FALL:
+                    drifting.append(entry)
+    if not drifting:
+        return None
+    return (
+        f"At η = {eta:.3g} the data count as {eta * objective.rows.count:.2g} rows, for "
+        f"{objective.size} parameters. The posterior of {quoted(objective.names[drifting])} would "
+        "then drift far from the estimate, or be improper. Use `pmr.adjust`, which gives each "
+        "parameter its own width, or name only those that matter with `var_names`."
+    )
+
+
+def _log_ratio(there: Floats, here: Floats) -> float:
+    """Of two determinants. NaN unless both matrices are positive definite."""
+    if not np.isfinite(there + here).all():
+        return np.nan
+    return float(np.log(np.linalg.eigvalsh(there)).sum() - np.log(np.linalg.eigvalsh(here)).sum())
