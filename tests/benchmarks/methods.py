@@ -8,10 +8,13 @@ import numpy as np
 
 import pymc_robust as pmr
 from pymc_robust.backends import read_fit
-from pymc_robust.methods.sandwich.resamples import Widening
+from pymc_robust.methods.bagging.bags import Bag, Bags
+from pymc_robust.methods.bagging.informed import Informed
+from pymc_robust.methods.sandwich.reference import Reference
+from pymc_robust.model.locals import Locals
 from pymc_robust.refit.resampling import Resampling
 from tests.benchmarks.scenarios import Scenario
-from tests.exact import as_fit
+from tests.exact import as_fit, linear_draws
 
 METHODS = {}
 
@@ -62,8 +65,6 @@ def adjust(case):
 def tempered(case):
     """The default rule, and then the posterior at its η."""
     rate = pmr.learning_rate(case.fit, **case.given)
-    if any("improper" in note for note in rate.notes):
-        raise pmr.Refusal("Under the study's flat priors there is no posterior at this η.")
     return case.scenario.fit(case.sample, case.rng, eta=rate.eta / rate.attrs["pilot_eta"])
 
 
@@ -91,7 +92,7 @@ def bootstrap(case):
 
 @method("sample_bagged", 50)
 def bagged(case):
-    return pmr.sample_bagged(bags=20, **case.given, **case.refits)
+    return pmr.sample_bagged(**case.given, **case.refits)
 
 
 @method("bagged, emulated", 200)
@@ -101,18 +102,18 @@ def bagged_exactly(case, bags=50, each=20):
     if case.scenario.family != "linear" or sample.weights is not None:
         raise pmr.Refusal("Only unweighted linear models are emulated.")
     fit, X, y = read_fit(case.fit, case.given["model"], None), sample.X, sample.y
-    resampling, draws = Resampling.of(fit.objective, design, fit.theta[0]), []
+    objective, resampling = fit.objective, Resampling.of(fit.objective, design, fit.theta[0])
+    own, found = Locals.none(objective), []
+    informed = Informed.of(objective, resampling, own, fit.theta)
     for _ in range(bags):
-        weights = resampling.by_term(resampling.resampler.counts(rng))
-        # A vague prior serves the bags that have no treated cluster.
-        covariance = np.linalg.inv(X.T * weights @ X + 1e-2 * np.eye(X.shape[1]))
-        best = covariance @ X.T @ (weights * y)
-        sigma = np.sqrt(weights @ (y - X @ best) ** 2 / rng.chisquare(weights.sum(), (each, 1)))
-        noise = rng.normal(size=(each, len(best))) @ np.linalg.cholesky(covariance).T
-        draws.append(np.hstack([best + sigma * noise, np.log(sigma)]))
-    centers, widening = np.mean(draws, axis=1), Widening.of(fit, design, resampling.units, None)
-    departures = (centers - centers.mean(axis=0)).repeat(each, axis=0)
-    return as_fit({"b": (np.vstack(draws) + widening.shifts(departures, rng, 1, bags - 1))[:, :-1]})
+        weights = resampling.by_term(informed.counts(rng, 1))
+        draws = linear_draws(X, y, rng, each, weights).posterior
+        theta = np.column_stack([np.vstack(draws["b"]), np.log(draws["sigma"].values.ravel())])
+        found.append(Bag(theta, theta.mean(axis=0), *[None] * 6))
+    job = Bags(objective, resampling, own, 1, None, informed)
+    return as_fit(
+        {"b": job.pool(found, Reference.of(fit, design, rng, 1, None, False), rng)[:, :-1]}
+    )
 
 
 @method("sample_martingale", 100)

@@ -4,7 +4,6 @@ import numpy as np
 import pymc as pm
 
 import pymc_robust as pmr
-from tests.gallery.fitting import sample
 
 QUIET = {"random_seed": 1, "progressbar": False, "cores": 1}
 BAGS = 20  # The default of 50 would take hours over the gallery.
@@ -15,8 +14,13 @@ def given(case):
 
 
 def resampled(case, model):
-    """A new model, fitted as the case's own was."""
-    return sample(type(case)(model, case.reported, target_accept=case.target_accept))[0]
+    """A new model, with the case's own sampler settings and half its draws."""
+    options = {
+        "chains": 2,
+        "target_accept": case.target_accept,
+        "compute_convergence_checks": False,
+    }
+    return pm.sample(model=model, **options, **QUIET)
 
 
 def curvature(case, idata):

@@ -94,9 +94,12 @@ def rescale(model: BaseModel, factors: Mapping[Variable, Factors]) -> pm.Model:
 
 def _plain(rv: Variable) -> Variable:
     """A `pymc.dims` variable as a labelled view of a plain one, with its parents untouched."""
-    if not isinstance(rv, XTensorVariable) or len(rv.owner.inputs) == 1:
+    drawn = rv
+    while isinstance(drawn, XTensorVariable) and len(drawn.owner.inputs) == 1:
+        drawn = drawn.owner.inputs[0]
+    if not isinstance(drawn, XTensorVariable):
         return rv
-    parents = [v for v in rv.owner.inputs if v.owner]
+    parents = [v for v in drawn.owner.inputs if v.owner]
     blanks = [parent.type() for parent in parents]
     alone = graph_replace(rv, dict(zip(parents, blanks, strict=True)))
     [lowered] = lower_dims([alone])

@@ -9,7 +9,7 @@ from pymc_robust.numerics.linalg import normalised, null_space
 from pymc_robust.refit.resampling import Resampling, read_locals, typical_point
 from pymc_robust.refusal import Refusal, quoted
 
-ADVICE = "Use `pmr.sample_bagged`, which samples each resample's posterior."
+ADVICE = "Use `pm.sample` and `pmr.adjust`, or `pmr.sample_bagged`."
 RIDGE_TOLERANCE = 1e-14  # An eigenvalue of the scores' Gram matrix that is 0 but for rounding.
 NEGLIGIBLE = 1e-3  # A smaller component of a unit vector may be a null vector's numerical error.
 

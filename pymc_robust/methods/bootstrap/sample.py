@@ -185,7 +185,7 @@ def bootstrap_job(
     if concentration:
         _check_pseudo_observations(objective, resampling)
     advice = "" if prior else "Keep `prior=True`, with a proper prior. Or else: "
-    advice += "`pmr.sample_bagged` needs no maximum, and also serves multilevel models."
+    advice += "`pm.sample` and `pmr.adjust` need no maximum, nor does `pmr.sample_bagged`."
     optimum = find_optimum(objective, resampling.units, prior, advice)
     return Maxima(objective, resampling, optimum, bool(prior), float(concentration))
 

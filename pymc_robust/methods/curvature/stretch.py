@@ -10,8 +10,12 @@ from pymc_robust.methods.sandwich.allowance import INFORMED
 from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.methods.sandwich.small_eta import check_shape, least_ratio, narrowed_offset
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.linalg import apply, power, quadratic
 from pymc_robust.refusal import Refusal, quoted
+
+DRAWS = 400  # They give the mean of a prior's gradient that is not linear to 5% of its scatter.
+MOST_MOVE = 0.5  # In posterior sds. A pooled effect's centre then moves by about a quarter of one.
 
 
 @dataclass(frozen=True)
@@ -55,16 +59,45 @@ def sandwich_stretch(result: Estimate, small_sample: bool) -> Stretch:
     inner = whiten @ power(whiten @ wanted @ whiten, 0.5) @ root
     matrix = np.eye(frame.size) + informed @ (inner - np.eye(len(inner))) @ informed.T
 
-    # At the posterior's centre the data's gradient balances the prior's, which has no kinks.
-    weights = result.problem.true_prior.astype(float)
-    pull = -fit.objective.prior_gradient(frame.center, weights)[1] @ frame.basis
+    # Over the posterior the data's mean gradient balances the prior's, which has no kinks.
+    weights, some = (
+        result.problem.true_prior.astype(float),
+        fit.theta[scattered(len(fit.theta))[:DRAWS]],
+    )
+    points = frame.center + some - some.mean(axis=0)
+    pulls = np.array([fit.objective.prior_gradient(at, weights)[1] for at in points])
+    pull = -pulls[np.isfinite(pulls).all(axis=1)].mean(axis=0) @ frame.basis
     center = frame.point(informed @ np.linalg.solve(own, pull @ informed))[frame.targets]
     regression = np.delete(frame.basis, frame.targets, axis=0) @ frame.inverse
     # That is the likelihood's mean, which a small η skews. Read it there, from a better centre.
     move = frame.root @ _skew(result)
-    return Stretch(
+    stretch = Stretch(
         frame.targets, frame.root @ matrix @ frame.inverse, center + move, -move, regression
     )
+    _check_hierarchy(result, stretch)
+    return stretch
+
+
+def _check_hierarchy(result: Estimate, stretch: Stretch) -> None:
+    """Refuse to weigh the data again where a learnt prior holds the fit away from their maximum.
+
+    Such a prior's curvature moves with its scale, so D is no longer what it leaves of H.
+    """
+    problem, frame = result.problem, result.frame
+    objective, point, weights = problem.objective, problem.fit.theta[0], problem.true_prior
+    unseen = (objective.gradient(point)[1] == 0) & (objective.gradient(frame.center)[1] == 0)
+    here, there = (
+        objective.prior_gradient(at, weights.astype(float))[1]
+        for at in (point, np.where(unseen, frame.center, point))
+    )
+    pooled = (~unseen & (here != there))[frame.targets]
+    far = np.abs(stretch.move(frame.center)) > MOST_MOVE * np.linalg.norm(frame.root, axis=1)
+    if (pooled & far).any():
+        raise Refusal(
+            f"A prior with parameters of its own holds {quoted(result.names[pooled & far])} well "
+            "away from the likelihood's maximum. No stretch of the likelihood can be trusted so "
+            "far from it. Use `pmr.adjust`."
+        )
 
 
 def _skew(result: Estimate) -> Floats:

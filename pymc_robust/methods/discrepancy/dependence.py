@@ -15,6 +15,8 @@ from pymc_robust.numerics.frame import Frame
 MOST_WIDENED, ROWS_PER_PARAMETER, DRAWS_PER_PARAMETER = 50, 50, 20
 # Polynomials of the PIT up to this degree see errors in location, scale, skewness and kurtosis.
 DEGREE = 4
+# Over this many draws, the log-likelihood may fall this many times as far as a quadratic does.
+CHECKED, MOST_FALL = 100, 2
 
 
 def spread_draws(fit: Fit[PyMCObjective], units: Units, picked: Ints) -> Floats:
@@ -49,10 +51,22 @@ def spread_draws(fit: Fit[PyMCObjective], units: Units, picked: Ints) -> Floats:
         scores -= np.outer(mass / mass.sum(), scores.sum(axis=0))
         ratios, axes = np.linalg.eigh(_covariance_of_sum(units, used, scores))
         extra = (axes * (np.sqrt(ratios.clip(untemper**2)) - untemper)) @ axes.T
-        theta += frame.coordinates(plain) @ extra @ frame.basis.T
+        z = frame.coordinates(plain)
+        moved = theta + z @ extra @ frame.basis.T
+        # On a curved ridge a linear move leaves the data behind, and any model would look wrong.
+        quadratic = ((untemper * z + z @ extra) ** 2 - (untemper * z) ** 2).sum(axis=1).mean() / 2
+        before, after = (_mean_height(objective, own) for own in (theta, moved))
+        theta = moved if before - after < MOST_FALL * quadratic + 1 else theta
     # A move can leave the support where no transform guards it, as under an identity link.
     inside = np.isfinite([objective.logp(point) for point in theta])
     return np.where(inside[:, None], theta, plain)
+
+
+def _mean_height(objective: PyMCObjective, theta: Floats) -> float:
+    """The log-likelihood's mean, over some draws at which it is finite."""
+    some, used = theta[:: len(theta) // CHECKED + 1], objective.rows.used
+    heights = np.array([objective.terms(point)[0][used].sum() for point in some])
+    return float(heights[np.isfinite(heights)].mean())
 
 
 def design_effects(

@@ -165,11 +165,13 @@ def _check(objective: PyMCObjective, theta: Floats) -> None:
             "distribution that can draw, or `sample_bootstrap`, which needs only the log density."
         ) from error
     if size > MAX_PARAMETERS:
-        raise Refusal(f"The model has {size} parameters, and the limit is {MAX_PARAMETERS}.")
+        raise Refusal(
+            f"The model has {size} parameters, and the limit is {MAX_PARAMETERS}. {ADVICE}"
+        )
     if (count := objective.rows.count) < ROWS_PER_PARAMETER * size:
         raise Refusal(
             f"{count:.0f} rows are too few for {size} parameters. Predictive resampling uses no "
-            f"prior, and needs {ROWS_PER_PARAMETER} rows for each parameter. Use `pm.sample`."
+            f"prior, and needs {ROWS_PER_PARAMETER} rows for each parameter. {ADVICE}"
         )
 
 

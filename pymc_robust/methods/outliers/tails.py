@@ -30,7 +30,7 @@ STEP = 0.01  # For the weight's derivative, in log density.
 
 @dataclass(frozen=True)
 class Tails:
-    """Each term gains the sum over k of `heights[k] · expit(log density of values[k] − middles[k])`.
+    """Each term gains the sum over k of `heights[k] · expit(logp(values[k]) − middles[k])`.
 
     Attributes
     ----------
@@ -46,7 +46,7 @@ class Tails:
 
     @classmethod
     def of(cls, finder: ModeFinder, theta: Floats, levels: Floats) -> Self:
-        """Simulate at θ. A value is kept with a chance in proportion to the weight that it loses."""
+        """Simulate at θ. A value's chance of being kept is in proportion to the weight it loses."""
         objective, rng, rule = finder.objective, np.random.default_rng(0), discounting(levels)
         sets = _sets(objective.rows.frequency)
         shape, count = (VALUES * sets, len(levels)), SIMULATIONS * sets
@@ -74,7 +74,7 @@ def _sets(frequency: Floats) -> int:
     typical = frequency @ frequency / frequency.sum()
     if typical > (most := REPEATS_A_SET * MOST_SETS):
         raise Refusal(
-            f"A row stands for {typical:.0f} repeats, and the correction of the weights' bias takes "
+            f"A row stands for {typical:.0f} repeats, and correcting the weights' bias takes "
             f"at most {most}. Model the counts themselves, or pass `unbiased=False`."
         )
     return int(np.ceil(typical / REPEATS_A_SET))

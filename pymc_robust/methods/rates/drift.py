@@ -4,9 +4,14 @@ The other parameters' volume grows with the scale, and tempering leaves less to 
 flat priors the posterior at last has no finite mass. Laplace's method shows that with no sampling.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
 import numpy as np
 
 from pymc_robust.methods.rates.pilot import Pilot
+from pymc_robust.model.objective import Objective
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import local_curvature
 from pymc_robust.numerics.frame import Frame
@@ -34,28 +39,14 @@ def drift(pilot: Pilot, eta: float) -> str | None:
     entries = [e for p in sorted(small, key=lambda p: p.size) for e in np.r_[p.where]]
     reported = entries if pilot.var_names is None else objective.entries(pilot.var_names)
 
-    def density(z: Floats) -> tuple[float, Floats]:
-        point = frame.point(z)
-        (terms, data), (priors, prior) = objective.gradient(point), objective.prior_gradient(point)
-        height = ratio * terms[objective.rows.used].sum() + priors.sum()
-        return float(height), (ratio * data + prior) @ frame.basis
-
-    def curvature(at: Floats) -> Floats:
-        return local_curvature(lambda z: density(at + z)[1], frame.size, STEP)
-
-    origin, drifting = np.zeros(frame.size), []
+    tempered, own = (_Tempered(objective, frame, factor) for factor in (ratio, 1.0))
+    drifting = []
     with np.errstate(all="ignore"):
-        (height, slope), here = density(origin), curvature(origin)
-        for entry in entries[:MOST_ENTRIES]:
-            axis, reach = frame.axes[:, entry], REPORTED if entry in reported else OTHER
-            rest = complement(axis[:, None])
-            for side in (-1, 1):
-                far = side * reach * axis / np.sqrt(axis @ here @ axis)
-                # The slope is the prior's pull, which moves a centre as it should.
-                fall = height + slope @ far - density(far)[0]
-                fall += _log_ratio(rest.T @ curvature(far) @ rest, rest.T @ here @ rest) / 2
-                if fall < reach * LEAST_FALL:
-                    drifting.append(entry)
+        for entry, side in product(entries[:MOST_ENTRIES], (-1, 1)):
+            step = side * (reach := REPORTED if entry in reported else OTHER) * frame.axes[:, entry]
+            # A tail that is long at the pilot's own η, as a group scale's is, is not η's doing.
+            if tempered.fall(step) < reach * LEAST_FALL < own.fall(step) / 2:
+                drifting.append(entry)
     if not drifting:
         return None
     return (
@@ -64,6 +55,37 @@ def drift(pilot: Pilot, eta: float) -> str | None:
         "then drift far from the estimate, or be improper. Use `pmr.adjust`, which gives each "
         "parameter its own width, or name only those that matter with `var_names`."
     )
+
+
+@dataclass(frozen=True)
+class _Tempered:
+    """The posterior with `ratio` times the pilot's η, in the pilot's coordinates."""
+
+    objective: Objective
+    frame: Frame
+    ratio: float
+
+    def density(self, z: Floats) -> tuple[float, Floats]:
+        objective, point = self.objective, self.frame.point(z)
+        (terms, data), (priors, prior) = objective.gradient(point), objective.prior_gradient(point)
+        height = self.ratio * terms[objective.rows.used].sum() + priors.sum()
+        return float(height), (self.ratio * data + prior) @ self.frame.basis
+
+    def curvature(self, at: Floats) -> Floats:
+        return local_curvature(lambda z: self.density(at + z)[1], self.frame.size, STEP)
+
+    @cached_property
+    def central(self) -> Floats:
+        return self.curvature(np.zeros(self.frame.size))
+
+    def fall(self, step: Floats) -> float:
+        """That of the marginal log density along `step`, which is in sds of this posterior."""
+        axis = step / np.linalg.norm(step)
+        far, rest = step / np.sqrt(axis @ self.central @ axis), complement(axis[:, None])
+        # The slope is the prior's pull, which moves a centre as it should.
+        height, slope = self.density(0 * step)
+        volume = _log_ratio(rest.T @ self.curvature(far) @ rest, rest.T @ self.central @ rest)
+        return height + slope @ far - self.density(far)[0] + volume / 2
 
 
 def _log_ratio(there: Floats, here: Floats) -> float:

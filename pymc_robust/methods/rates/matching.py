@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_robust.methods.rates.pilot import Pilot
+from pymc_robust.methods.sandwich.small_eta import SHRINKS_EFFECTS
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal
-
-# Below this, the data count for far less against the group effects' prior, which is not tempered.
-SHRINKS_EFFECTS = 1 / 3
 
 
 @dataclass(frozen=True)

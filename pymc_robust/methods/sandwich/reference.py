@@ -115,7 +115,7 @@ class Reference:
         if bags:
             least, widest = (x / np.sqrt(bags[1]) for x in (wanted, np.hypot(wanted, plain[0])))
         slack = MOST_ERROR * np.exp(noise)
-        # What is not corrected in the reference may rightly be wider.
+        # A width that the reference borrows or leaves uncorrected is no yardstick.
         own = [self.statuses[name][taken] for name, taken in quantities.variables.items()]
         open_ended = np.concatenate(own) != status.CORRECTED
         open_ended = np.pad(
@@ -123,7 +123,7 @@ class Reference:
         )
         faults = {
             "off centre": ~(shift < MOST_SHIFT + noise),
-            "too narrow": found < least / slack,
+            "too narrow": (found < least / slack) & ~open_ended,
             "too wide": (found > widest * slack) & ~open_ended,
         }
         keep = is_continuous(values[0])

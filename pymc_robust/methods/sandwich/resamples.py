@@ -13,10 +13,11 @@ import scipy
 
 from pymc_robust.designs.base import Grouping
 from pymc_robust.designs.small_sample import MIN_DOF
+from pymc_robust.methods.sandwich.allowance import BORROWED_DOF
 from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.frame import Frame
-from pymc_robust.numerics.linalg import positive_part, power
+from pymc_robust.numerics.linalg import positive_part, power, span
 from pymc_robust.numerics.tails import NORMAL_DOF, student_scales, t_factor
 
 # Where resamples show under this share of the variance, noise makes up the share. Their own spread
@@ -66,9 +67,15 @@ class Widening:
 
     @classmethod
     def of_bags(cls, result: Estimate, grouping: Grouping) -> Self:
-        """For the means of bags: noise for whatever they and a bag's own spread leave short."""
+        """For the means of bags: noise for whatever they and a bag's own spread leave short.
+
+        Bags have spread to spare, so a width that is borrowed is taken only at t(4), not at t(2).
+        """
+        lent = span(result.frame.axes[:, result.borrowed])
+        spare = lent.T @ (result.width - t_factor(BORROWED_DOF) ** 2 * result.covariance) @ lent
+        target = result.width - lent @ positive_part(spare) @ lent.T
         pooled = grouping.covariance(result.units.scores) + result.nominal
-        return cls.of(result, power(positive_part(result.width - pooled), 0.5))
+        return cls.of(result, power(positive_part(target - pooled), 0.5))
 
     @classmethod
     def of_dof(cls, size: int, dof: float) -> Self:

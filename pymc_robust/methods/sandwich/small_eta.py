@@ -17,7 +17,9 @@ from pymc_robust.numerics.maximise import maximise
 from pymc_robust.refusal import Refusal, quoted
 
 # Narrowing keeps a skew, and with this one a 95% interval covers 93%.
-MOST_SKEW = 0.75
+MOST_SKEW = 1
+# Below this η, the data count for far less against the group effects' prior, which is not tempered.
+SHRINKS_EFFECTS = 1 / 3
 DRAWS = 1000  # They show how the mean moves with η, to a tenth of an sd.
 
 
@@ -30,9 +32,9 @@ class TooFlat(Refusal):
 
     def __str__(self) -> str:
         return (
-            f"`eta` is too small for these data: the posterior of {quoted(self.names)} is so wide "
-            "and skewed that no correction would be centred. Fit again with an `eta` at least 10 "
-            "times as large, or with no tempering."
+            f"`eta` is too small for these data: it has skewed or moved the posterior of "
+            f"{quoted(self.names)}, and no correction would be centred. Fit again with "
+            "no tempering, or an `eta` at least 10 times as large."
         )
 
 
@@ -96,21 +98,26 @@ def off_centre(problem: Problem, frame: Frame, covariance: Floats) -> Bools:
     return scaled & far & _narrowed(frame, covariance)
 
 
-def check_effects(problem: Problem, moved: Floats, entries: np.ndarray) -> None:
-    """Refuse a tempered multilevel fit if η has moved some entries by over an adjusted sd.
+def moved_by_eta(problem: Problem, adjusted: Floats) -> Bools:
+    """The entries of θ that tempering has moved, in a fit whose group effects are integrated out.
 
-    Group effects' prior is not tempered, so no maximum shows where they belong. But a mean's
+    The effects' prior is not tempered, so no maximum shows where they belong. But a mean's
     derivative by log η is its covariance with the log-likelihood, and its offset goes as 1 / η.
     """
     objective, theta = problem.objective, problem.fit.theta
-    if not 0 < (eta := least_ratio(objective)) < 1:
-        return
+    moved = np.zeros(objective.size, bool)
+    if len(problem.targets) == objective.size or not 0 < (eta := least_ratio(objective)) < 1:
+        return moved
     some = theta[scattered(len(theta))[:DRAWS]]
     heights = np.array([objective.terms(point)[0][objective.rows.used].sum() for point in some])
-    parts = (heights - heights.mean())[:, None] * (some - some.mean(axis=0))[:, entries]
+    parts = (heights - heights.mean())[:, None] * (some - some.mean(axis=0))
     offset = np.abs(parts.mean(axis=0)) - 3 * parts.std(axis=0) / np.sqrt(len(some))
-    if (far := (1 - eta) * offset > moved[:, entries].std(axis=0)).any():
-        raise TooFlat(objective.names[entries[far]])
+    moved[problem.targets] = ((1 - eta) * offset > adjusted.std(axis=0))[problem.targets]
+    if eta < SHRINKS_EFFECTS and problem.hyperparameters.any():
+        # The effects' scale may have shrunk to 0 already, and the noise's taken up their variance.
+        scales = np.concatenate([[p.constrained] * p.size for p in objective.parameters])
+        moved[problem.targets] |= problem.hyperparameters | scales[problem.targets]
+    return moved
 
 
 def _narrowed(frame: Frame, covariance: Floats) -> Bools:

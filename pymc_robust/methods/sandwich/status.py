@@ -9,7 +9,7 @@ from pymc_robust.methods.sandwich.degenerate import REASONS
 from pymc_robust.methods.sandwich.quantities import Quantities, values
 from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit, aligned
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.linalg import span
 from pymc_robust.refusal import quoted
@@ -24,6 +24,7 @@ WHY = REASONS | {
     "groups": "it rests on the distribution of the group effects, which refits believe",
     "missed": "the refits miss the width or the centre that it should have",
     "missing": "it is drawn from the model, in place of a missing observation",
+    "tempered": "a small `eta` has moved its centre",
     "believed": "the model is believed",
 }
 # A quantity rests on a direction that gives it a fifth of its variance, which changes an sd by a
@@ -42,7 +43,7 @@ def uniform(fit: Fit, status: str = CORRECTED) -> Statuses:
     return {n: np.full(x.size, status, object) for n, x in values(fit, fit.theta[:1]).items()}
 
 
-def following(result: Estimate) -> Statuses:
+def following(result: Estimate, off_centre: Bools | None = None) -> Statuses:
     """The statuses after a stretch. Each entry has the worst of those that it rests on."""
     problem, fit = result.problem, result.problem.fit
     own = np.full(fit.objective.size, uncorrected("unnamed"), object)
@@ -53,6 +54,7 @@ def following(result: Estimate) -> Statuses:
         BORROWED if borrowed else uncorrected(why) if why else CORRECTED
         for borrowed, why in zip(result.borrowed, kept, strict=True)
     ]
+    own[[] if off_centre is None else off_centre] = uncorrected("tempered")
     # The reasons of whole effects come last, and so prevail.
     others = sorted(set(own) - {CORRECTED}, key=lambda x: (x not in own[frame.targets], x))
     theta = fit.theta[scattered(len(fit.theta))[:DRAWS]]
@@ -132,10 +134,12 @@ def reasons(statuses: Statuses) -> dict[str, list[str]]:
 def warn_if_uncorrected(
     statuses: Statuses, assuming: str, independent_rows: bool, stacklevel: int = 3
 ) -> None:
-    """One warning for all that is uncorrected. Under independent rows, only for failed refits."""
+    """One warning for all that is uncorrected. Under independent rows, only for what went wrong."""
     found = reasons(statuses)
     if independent_rows:
-        found = {why: names for why, names in found.items() if why == WHY["missed"]}
+        found = {
+            why: names for why, names in found.items() if why in (WHY["missed"], WHY["tempered"])
+        }
     if found:
         parts = "; ".join(f"{quoted(names)} ({why})" for why, names in found.items())
         warnings.warn(

@@ -13,31 +13,36 @@ from pymc_robust.methods.sandwich.group_effects import widen_effects
 from pymc_robust.methods.sandwich.quantities import normal_scores
 from pymc_robust.methods.sandwich.response import Prediction
 from pymc_robust.methods.sandwich.result import Estimate
-from pymc_robust.methods.sandwich.small_eta import check_effects
+from pymc_robust.methods.sandwich.small_eta import TooFlat, moved_by_eta
 from pymc_robust.methods.sandwich.status import Statuses, following
 from pymc_robust.methods.sandwich.transform_draws import stretched_draws
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
-from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.linalg import normalised, quadratic
 
 
 @dataclass(frozen=True)
 class Stretched:
-    """A sandwich, and the draws that it gives, in the coordinates of its fit."""
+    """A sandwich, and the draws that it gives, in the coordinates of its fit.
+
+    `off_centre` marks the entries of θ that tempering has moved, and that were not asked for.
+    """
 
     result: Estimate
     theta: Floats
+    off_centre: Bools
 
     @classmethod
     def of(cls, fit: Fit, design: DesignOrSimulator, var_names: Names, **options: Any) -> Self:
         """Raises `NoStretch` if the draws fail their check. `options` are `estimate_under`'s."""
         result = estimate_under(fit, design, var_names, scope="all", **options)
-        moved = checked_draws(result)
-        if result.frame.has_nuisance:
-            named = result.frame.targets if var_names is None else fit.objective.entries(var_names)
-            check_effects(result.problem, moved, named)
-        return cls(result, moved)
+        theta = checked_draws(result)
+        moved, named = moved_by_eta(result.problem, theta), np.arange(fit.objective.size)
+        named = named if var_names is None else fit.objective.entries(var_names)
+        if moved[named].any():
+            raise TooFlat(fit.objective.names[named[moved[named]]])
+        return cls(result, theta, moved)
 
     @property
     def fit(self) -> Fit:
@@ -46,7 +51,7 @@ class Stretched:
 
     def statuses(self) -> Statuses:
         """The status of every entry of every variable."""
-        return following(self.result)
+        return following(self.result, self.off_centre)
 
     def predict(self, draws: Ints, values: Floats, names: np.ndarray) -> Prediction:
         """What the sandwich says of some quantities (columns), from their values at some draws."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytest
+import scipy
 import statsmodels.api as sm
 import xarray as xr
 
@@ -13,6 +14,7 @@ from pymc_robust.backends.pymc import compiled
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.methods.bagging import bags
 from pymc_robust.methods.bagging.copies import Copies
+from pymc_robust.methods.sandwich.resamples import Widening
 from pymc_robust.refit import nuts
 from pymc_robust.refit.nuts import refit
 from pymc_robust.refit.resampling import Resampling, read_locals, typical_point
@@ -92,10 +94,31 @@ def test_a_refit_is_the_weighted_posterior():
     assert fit.theta[:, :2].std(axis=0) == pytest.approx(sd(expected, "b"), rel=0.07)
 
 
-def test_an_improper_bag_is_retried_and_counted():
-    rare = np.column_stack([x**0, np.arange(N) < 1])
-    with pytest.raises(pmr.Refusal, match=r"of 3 bags failed, even when retried: R-hat"):
-        bag(X=rare, bags=3)
+@pytest.mark.filterwarnings("ignore:Too few units inform")
+@pytest.mark.parametrize("coding", ["rare", "all but rare"])
+def test_no_bag_loses_a_short_window(coding):
+    window, y = np.arange(365) >= 351, np.random.default_rng(0).normal(size=365)
+    design = np.column_stack([np.ones(365), window if coding == "rare" else ~window])
+    result = bag(y, design, 20, design=pmr.Serial(np.arange(365)))
+    width = np.ptp(result.posterior["b"][..., 1].quantile([0.025, 0.975]).values)
+    assert 1 < width / (3.92 * sm.OLS(y, design).fit().bse[1]) < 2
+    assert result["status"]["b"].values[1] == "borrowed"
+
+
+def test_a_scale_is_centred_where_its_posterior_is():
+    rng = np.random.default_rng(0)
+    wide = np.column_stack([np.ones(100), rng.normal(size=(100, 19))])
+    with exact.linear_model(wide, y := rng.normal(size=100)) as model:
+        result = bag(model=model, bags=8)
+    median = np.sqrt(sm.OLS(y, wide).fit().ssr / scipy.stats.chi2.median(80))
+    assert result.posterior["sigma"].median() == pytest.approx(median, rel=0.025)
+    assert result.bagging["mean"].sel(parameter="sigma") < 0.95 * median
+
+
+def test_bags_that_disagree_with_the_adjusted_posterior_are_refused(monkeypatch):
+    monkeypatch.setattr(Widening, "shifts", lambda _, departures, *__: 9 * departures)
+    with pytest.raises(pmr.Refusal, match="too wide in `b`.*pmr.adjust"):
+        bag(bags=10)
 
 
 def test_a_divergent_bag_is_retried_and_then_left_out(monkeypatch):
@@ -158,7 +181,8 @@ def test_a_group_drawn_twice_is_two_groups(centred, monkeypatch):
 
 def test_a_multilevel_model_end_to_end():
     model = exact.multilevel_model(X, GROUPED, GROUP)
-    result = bag(model=model, bags=10, draws=200, design=pmr.Clustered(GROUP))
+    with pytest.warns(UserWarning, match="Not corrected for 15 independent clusters: `u`"):
+        result = bag(model=model, bags=10, draws=200, design=pmr.Clustered(GROUP))
     plain = exact.multilevel_draws(X, GROUPED, GROUP, RNG)
     assert result.bagging["parameter"].values.tolist() == ["b[0]", "b[1]", "tau", "sigma"]
     assert 1.1 < sd(result, "b")[0] / sd(plain, "b")[0] < 2.2

@@ -13,6 +13,7 @@ import xarray as xr
 
 import pymc_robust as pmr
 from pymc_robust.methods.bootstrap import maxima
+from pymc_robust.methods.sandwich.resamples import Widening
 from pymc_robust.numerics.maximise import Maximum, maximise
 from tests import exact
 from tests.exact import sd
@@ -141,7 +142,6 @@ def test_a_lasso_whose_maximum_is_at_its_kinks():
     assert sd(boot(model, 50), "b").mean() == pytest.approx(0.01 * np.sqrt(2), rel=0.25)
 
 
-@pytest.mark.filterwarnings("ignore:Resampling cannot show")
 def test_a_simplex_is_dirichlet_and_a_scale_stays_positive():
     counts = np.array([4, 16, 40])
     y = np.repeat(range(3), counts)
@@ -149,8 +149,6 @@ def test_a_simplex_is_dirichlet_and_a_scale_stays_positive():
     p = boot(model, prior=False).posterior["p"].values[0]
     np.testing.assert_allclose(p.sum(axis=1), 1)
     assert scipy.stats.kstest(p[:, 0], scipy.stats.beta(4, 56).cdf).pvalue > 0.01
-    unguarded = built(lambda: pm.Normal("y", 0, pm.Flat("s", initval=1), observed=Y[:5]))
-    assert (boot(unguarded).posterior["s"] > 0).all()
     # With rows enough to resample, a draw's square is a Dirichlet-weighted mean of the squares.
     model = built(lambda: pm.Normal("y", 0, pm.Flat("s", initval=1), observed=Y))
     squares, error = (
@@ -166,9 +164,9 @@ def test_separation_keeps_the_models_spread():
     with pm.Model() as model:
         b = pm.Normal("b", 0, 3, shape=2)
         pm.Bernoulli("y", logit_p=b[0] + b[1] * (GROUP == 0), observed=y)
-    with pytest.warns(UserWarning, match=r"cannot show the spread of `b\[1\]`"):
+    with pytest.warns(UserWarning, match=r"`b\[1\]` is skewed.*NUTS"):
         result = boot(model, 200)
-    assert result.attrs["kept"] == "b[1]"
+    assert result["status"]["b"].values[1].startswith("uncorrected: the data push it one way")
     assert sd(result, "b")[1] == pytest.approx(sd(exact.metropolis_fit(model), "b")[1], rel=0.25)
     with pytest.raises(pmr.Refusal, match="no clear maximum"):
         boot(model, prior=False)
@@ -276,12 +274,46 @@ def test_the_sites_of_one_field_are_not_taken_for_independent_rows(sample):
             sample()
 
 
-def test_a_parameter_that_may_be_at_its_bound_is_named():
+def test_a_parameter_that_may_be_at_its_bound_takes_the_other_route():
     y = scipy.stats.zscore(np.random.default_rng(0).normal(size=100))
+    model = built(lambda: pm.Normal("y", pm.HalfNormal("mean", 10), 1, observed=y))
+    with pytest.warns(UserWarning, match="`mean` is skewed.*NUTS"):
+        result = boot(model, 2000)
+    assert result.attrs["correction"] != "bootstrap"
+    # The posterior is half-normal. Maxima on the log scale would stop at about 0.04.
+    levels = scipy.stats.halfnorm(0, 0.1).cdf(result.posterior["mean"].quantile([0.025, 0.5]))
+    assert levels == pytest.approx([0.025, 0.5], rel=0.1, abs=0.025)
+    with pytest.raises(pmr.Refusal, match="Leave out `prior` and `concentration`"):
+        boot(model, concentration=5)
+
+
+def test_a_scale_is_centred_where_its_posterior_is():
+    rng = np.random.default_rng(0)
+    wide = np.column_stack([np.ones(100), rng.normal(size=(100, 19))])
+    result = boot(exact.linear_model(wide, y := rng.normal(size=100)), 300)
+    assert result.attrs["correction"] == "bootstrap"
+    assert (result["status"]["sigma"] == "corrected").all()
+    # The weighted maxima are 18% below this.
+    median = np.sqrt(sm.OLS(y, wide).fit().ssr / scipy.stats.chi2.median(80))
+    assert result.posterior["sigma"].median() == pytest.approx(median, rel=0.025)
+
+
+def test_draws_that_disagree_with_the_adjusted_posterior_are_not_returned(monkeypatch):
+    monkeypatch.setattr(Widening, "shifts", lambda _, departures, rng: -departures / 2)
+    with pytest.warns(UserWarning, match="too narrow in `b`, `sigma`"):
+        result = boot(linear(Y))
+    assert sd(result, "b") == near(sm.OLS(Y, X).fit(cov_type="HC3").bse)
+
+
+@pytest.mark.parametrize("seed", [64, 84, 88, 92])
+def test_a_median_regression_whose_maximum_is_not_unique(seed):
+    x, y = np.arange(60) % 2, np.random.default_rng(seed).normal(size=60)
     with pm.Model() as model:
-        pm.Normal("y", pm.HalfNormal("mean"), pm.HalfNormal("sigma"), observed=y)
-    with pytest.warns(UserWarning, match="the bound of `mean`, but"):
-        pmr.sample_bootstrap(50, model=model, random_seed=0, progressbar=False)
+        b = pm.Normal("b", 0, 10, shape=2)
+        pmr.Gibbs("y", pmr.losses.quantile(0.5), b[0] + b[1] * x, eta=30, observed=1 + x + y)
+    result, gap = boot(model, 30), 1 + np.median(y[1::2]) - np.median(y[::2])
+    assert result.posterior["b"][..., 1].mean() == pytest.approx(gap, abs=0.25)
+    assert 0.5 < sd(result, "b")[1] / (1.2533 * np.sqrt(2 / 30)) < 2
 
 
 def test_a_kink_whose_curvature_never_settles_is_still_a_maximum():

@@ -14,9 +14,12 @@ from pymc_robust.backends.pymc import fit as calibrated
 from pymc_robust.backends.pymc.fit import read_pymc_fit
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.model.provenance import stamp
+from pymc_robust.refit.near import posterior_draws
+from pymc_robust.refit.optimum import find_optimum
 from tests import exact
 from tests.benchmarks.methods import Case
 from tests.benchmarks.scenarios import SCENARIOS
+from tests.gallery.fitting import build
 from tests.loss_models import QuantileRegression
 
 Y = 5 + 3 * scipy.stats.zscore(np.random.default_rng(0).normal(size=25))
@@ -318,3 +321,24 @@ def test_too_little_information_is_refused():
     prior = exact.as_fit({"theta": np.random.default_rng(0).normal(size=2000)})
     with pytest.raises(pmr.Refusal, match="`eta` is tiny"):
         pmr.curvature(pmr.temper(model, 1e-5), prior)
+
+
+def test_a_small_eta_does_not_leave_its_skew_in_the_centre():
+    rng = np.random.default_rng(0)
+    X, y = np.column_stack([np.ones(400), rng.normal(size=(400, 4))]), rng.normal(size=400)
+    model = pmr.temper(exact.linear_model(X, y), 0.06)
+    fit = exact.linear_draws(X, y, rng, 4000, 0.06)
+    values = pmr.curvature_data(model, fit, design=None)
+    theta = read_pymc_fit(fit, model).theta - values["curvature_shift"].values
+    sigma = np.exp(stretched_draws(values, theta)[:, -1])
+    # The plain posterior's median is four standard errors above this.
+    assert np.median(sigma) == pytest.approx(np.sqrt(np.linalg.lstsq(X, y)[1][0] / 395), rel=0.015)
+
+
+def test_effects_that_a_learnt_prior_holds_far_from_the_data_are_refused():
+    case = build("penalised spline", True, "centred")
+    objective = PyMCObjective(case.model)
+    optimum = find_optimum(objective, pmr.Independent().units(objective.rows), True, "")
+    fit = exact.as_fit(objective.constrain(posterior_draws(objective, optimum)))
+    with pytest.raises(pmr.Refusal, match="parameters of its own holds `steps.*pmr.adjust"):
+        pmr.curvature(case.model, fit)

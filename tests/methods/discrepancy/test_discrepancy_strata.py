@@ -131,3 +131,17 @@ def test_bad_strata_are_named(fanned, strata, message):
 def test_the_outcome_is_no_stratum():
     with pytest.raises(pmr.Refusal, match="values of `y` itself"):
         quick(*linear_fit(*fan(100, np.random.default_rng(0))), strata="outcome")
+
+
+@pytest.mark.parametrize(("signal", "fans"), [(0, False), (0.1, False), (0.3, True)])
+def test_a_hundred_coefficients_are_flagged_only_if_the_model_is_wrong(signal, fans):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(500), rng.normal(size=(500, 99))])
+    mean = X @ rng.normal(0, signal, 100)
+    model, fit = linear_fit(X, mean + rng.normal(size=500) * np.exp(fans * mean / 4))
+    result = pmr.discrepancy(fit, model=model, draws=100)
+    assert result["flagged"] == fans
+    over_floor = result["total_variation"].mean() / result["floor"].sel(
+        divergence="total_variation"
+    )
+    assert over_floor > 2 if fans else over_floor < 1.4

@@ -10,12 +10,14 @@ import xarray as xr
 
 import pymc_robust as pmr
 from tests.contaminated import contaminated, least_squares, line
+from tests.exact import linear_model, poisson_model
 
 Y = np.random.default_rng(0).normal(5, 2, 60)
+QUIET = {"cores": 1, "random_seed": 0, "progressbar": False}
 
 
 def sample(model, draws=250, **options):
-    options = {"cores": 1, "random_seed": 0, "progressbar": False} | options
+    options = QUIET | {"robust": False} | options
     return pmr.sample_martingale(draws, model=model, **options)
 
 
@@ -65,7 +67,7 @@ def test_the_skew_is_that_of_one_row_at_a_time():
     y, rng = np.array([1, 0, 2, 0, 1, 0, 0, 3, 1, 0]), np.random.default_rng(0)
     with pm.Model() as model:
         pm.Poisson("y", pm.HalfFlat("rate"), observed=y)
-    log_rate = np.full(4000, np.log(y.mean()))
+    log_rate = np.full(4000, scipy.special.digamma(y.sum()) - np.log(len(y)))
     for i in range(len(y) + 1, 1000):
         log_rate += (rng.poisson(np.exp(log_rate)) / np.exp(log_rate) - 1) / i
     found = np.log(sample(model, 500).posterior["rate"].values[0])
@@ -132,13 +134,46 @@ def test_refusals(build, message):
         sample(model)
 
 
-def test_dependent_designs_are_refused():
+def test_a_design_is_refused_if_the_model_is_believed():
     with pytest.raises(pmr.Refusal, match="`Clustered` design"):
         sample(location(), design=pmr.Clustered(np.arange(60) % 10))
 
 
-def test_a_model_that_is_plainly_wrong_warns():
+def test_believing_a_model_that_is_plainly_wrong_warns():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("m"), 1, observed=np.tile([-3.0, 3.0], 50))
     with pytest.warns(UserWarning, match="`m` are up to 3.0 times too narrow"):
-        pmr.sample_martingale(2, model=model, random_seed=0, progressbar=False)
+        fit = sample(model, 2)
+    assert fit["status"]["m"] == "uncorrected: the model is believed"
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_by_default_overdispersed_counts_get_the_sandwich(clustered):
+    rng, group = np.random.default_rng(0), np.arange(1000) % 100
+    X = sm.add_constant(rng.uniform(-1, 1, 100)[group])
+    y = rng.poisson(np.exp(X @ [2, 0.5]) * rng.gamma(4, 1 / 4, 100)[group])
+    design = pmr.Clustered(group) if clustered else None
+    fit = pmr.sample_martingale(300, model=poisson_model(X, y), design=design, **QUIET)
+    kind = {"cov_type": "cluster", "cov_kwds": {"groups": group}} if clustered else {}
+    peer = sm.GLM(y, X, sm.families.Poisson()).fit(**{"cov_type": "HC0"} | kind)
+    assert_normal(fit.posterior["b"], peer.params, peer.bse)
+    assert (fit["status"]["b"] == "corrected").all()
+
+
+@pytest.mark.parametrize("robust", [True, False])
+def test_a_scale_is_centred_where_its_posterior_is(robust):
+    rng = np.random.default_rng(0)
+    X, y = sm.add_constant(rng.normal(size=(60, 9))), rng.normal(size=60)
+    sigma = sample(linear_model(X, y), 150, robust=robust).posterior["sigma"]
+    # The maximum is 9% below this.
+    median = np.sqrt(sm.OLS(y, X).fit().ssr / scipy.stats.chi2.median(50))
+    assert sigma.median() == pytest.approx(median, rel=0.035)
+
+
+def test_a_constraint_that_the_draws_would_cross_is_refused():
+    with pm.Model() as model:
+        mu = pm.Flat("mu", initval=6)
+        pm.Potential("floor", pm.math.switch(mu > Y.mean() - 0.3, 0, -np.inf))
+        pm.Normal("y", mu, 2, observed=Y)
+    with pytest.raises(pmr.Refusal, match="pmr.adjust"):
+        pmr.sample_martingale(100, model=model, likelihood="y", **QUIET)

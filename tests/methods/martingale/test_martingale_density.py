@@ -8,33 +8,36 @@ import pymc_robust as pmr
 from pymc_robust.methods.martingale import copula
 
 Y = np.random.default_rng(0).normal(5, 2, 60)
+LOGS = {"logs": lambda y: np.log(y).mean()}
 
 
-def update(cdf, density, v, i, rho):
+def update(cdf, density, v, a, rho):
     """The paper's recursion, from SciPy's distributions."""
-    normal, a = scipy.stats.norm, (2 - 1 / i) / (i + 1)
+    normal = scipy.stats.norm
     given = (z := normal.ppf(cdf)), rho * v, np.sqrt(1 - rho**2)
     ratio = normal.pdf(*given) / normal.pdf(z)
     return (1 - a) * cdf + a * normal.cdf(*given), density * (1 - a + a * ratio)
 
 
 def test_the_copula_fit_is_the_papers_recursion():
-    values, grid = np.array([0.5] * 3), np.linspace(-3, 3, 13)
+    values, grid = np.array([0.5] * 3), np.r_[-1e4, np.linspace(-2.5, 2.5, 11), 1e4]
     guess = scipy.stats.t(4, scale=0.5**0.5)
-    cdf, density, score = guess.cdf(grid), guess.pdf(grid), 0
+    cdf, density, score = guess.cdf(grid).clip(1e-12, 1 - 1e-12), guess.pdf(grid), 0
     for i in (1, 2, 3):
         score += np.log(density[7]) / 3
-        cdf, density = update(cdf, density, scipy.stats.norm.ppf(cdf[7]), i, 0.8)
+        cdf, density = update(
+            cdf, density, scipy.stats.norm.ppf(cdf[7]), (2 - 1 / i) / (i + 1), 0.8
+        )
     found = copula.fit(values, grid, np.array([0.8]), 2, np.random.default_rng(0))
-    np.testing.assert_allclose(np.append(*found), np.append(cdf, score))
+    np.testing.assert_allclose(np.append(*found), np.append(cdf, score), atol=1e-9)
 
 
 def test_batches_resample_as_single_values_do():
     rng, grid = np.random.default_rng(0), np.add.outer([-2.0, 0, 1], [-0.01, 0, 0.01]).ravel()
     cdf, density = scipy.stats.norm.cdf(grid[1::3]), scipy.stats.norm.pdf(grid[1::3])
     for i in range(21, 700):
-        cdf, density = update(cdf, density, rng.normal(size=(1500, 1)), i, 0.8)
-    found = copula.resample(scipy.stats.norm.cdf(grid), 0.8, 20, 1500, rng)
+        cdf, density = update(cdf, density, rng.normal(size=(1500, 1)), 1.1 / (i + 1), 0.97)
+    found = copula.resample(scipy.stats.norm.cdf(grid), 20, 1500, rng)
     for own, exact in ((found, cdf), (copula.density(found, grid), density)):
         assert scipy.stats.ks_2samp(own[:, 1::3], exact).pvalue.min() > 0.001
 
@@ -88,6 +91,8 @@ def test_the_density_ignores_units_and_order():
         (Y.reshape(30, 2), {}, "one variable"),
         (Y.astype(str), {}, "numbers"),
         (Y, {"rho": 1}, "`rho`"),
+        (Y, {"bounds": (4, None)}, "outside the `bounds`"),
+        (Y, {"bounds": 0}, "two numbers"),
         (Y, {"functionals": {"density": np.mean}}, "`density`"),
     ],
 )
@@ -101,4 +106,26 @@ def test_a_heap_of_zeros_and_an_undefined_functional_are_refused():
     with pytest.raises(pmr.Refusal, match="15 of the 100 values are tied at 0"):
         pmr.sample_martingale_density(waits * (np.arange(100) >= 15))
     with pytest.raises(pmr.Refusal, match="`logs` gives NaN"), np.errstate(invalid="ignore"):
-        pmr.sample_martingale_density(waits, 20, functionals={"logs": lambda y: np.log(y).mean()})
+        pmr.sample_martingale_density(waits, 20, functionals=LOGS, bounds=(None, None))
+
+
+@pytest.mark.parametrize("truth", [scipy.stats.norm(), scipy.stats.gamma(2)])
+def test_a_mean_has_its_standard_error(truth):
+    y = truth.rvs(300, random_state=0)
+    mean = pmr.sample_martingale_density(y, 1000, random_seed=0).posterior["mean"]
+    assert 1 < mean.std() / scipy.stats.sem(y) < 1.15
+    assert abs(mean.mean() - y.mean()) < 0.25 * scipy.stats.sem(y)
+
+
+@pytest.mark.parametrize(
+    ("truth", "bounds"),
+    [(scipy.stats.expon(), None), (scipy.stats.uniform(), None), (scipy.stats.expon(5), (5, None))],
+)
+def test_no_mass_lies_beyond_a_bound(truth, bounds):
+    y, ends = truth.rvs(200, random_state=0), {"ends": lambda y: y[[0, -1]]} | LOGS
+    fit = pmr.sample_martingale_density(y, 100, functionals=ends, bounds=bounds, random_seed=0)
+    low, high = truth.support()
+    assert (fit.attrs["lower"], fit.attrs["upper"]) == (low, high)
+    assert low <= fit.posterior["ends"].min() < fit.posterior["ends"].max() <= high
+    np.testing.assert_allclose(fit.posterior["density"].integrate("value"), 1, atol=1e-3)
+    assert fit.posterior["logs"].mean() == pytest.approx(np.log(y).mean(), abs=0.05)

@@ -42,7 +42,8 @@ def test_the_weight_integrates_out_to_kummers_function():
     np.testing.assert_allclose(found, kummer(excess), atol=1e-7)
 
 
-def test_terms_and_weights_match_the_closed_form(tolerant):
+def test_terms_and_weights_match_the_closed_form():
+    tolerant = pmr.downweight_outliers(line(X, Y), unbiased=False)
     level = tolerant["y_reference"].get_value()
     terms, weight = kummer(scipy.stats.norm(1 + 2 * X, 0.5).logpdf(Y) - level)
     np.testing.assert_allclose(PyMCObjective(tolerant).terms(TRUTH)[0], terms + level, atol=1e-7)
@@ -126,8 +127,8 @@ def test_tempering_and_frequencies_commute_with_it(tolerant):
             weights(model, TRUTH), weights(tolerant, TRUTH), atol=1e-4, equal_nan=False
         )
     counts = np.arange(len(X)) % 3
-    counted = pmr.downweight_outliers(pmr.weight(line(X, Y), frequency=counts))
-    repeated = pmr.downweight_outliers(line(X.repeat(counts), Y.repeat(counts)))
+    counted = pmr.downweight_outliers(pmr.weight(line(X, Y), frequency=counts), unbiased=False)
+    repeated = pmr.downweight_outliers(line(X.repeat(counts), Y.repeat(counts)), unbiased=False)
     assert PyMCObjective(counted).logp(TRUTH) == pytest.approx(
         PyMCObjective(repeated).logp(TRUTH), abs=0.01
     )
@@ -157,7 +158,11 @@ def written_as(kind, y):
 
 @pytest.mark.parametrize("kind", ["potential", "dims", "derived"])
 def test_any_way_to_write_the_likelihood(kind, tolerant):
-    found = weights(pmr.downweight_outliers(written_as(kind, Y)), TRUTH)
+    model = pmr.downweight_outliers(written_as(kind, Y), unbiased=kind != "potential")
+    if kind != "potential":
+        slopes = (PyMCObjective(m).gradient(TRUTH)[1] for m in (model, tolerant))
+        np.testing.assert_allclose(*slopes, atol=0.4 * np.sqrt(len(X)) / 0.5)
+    found = weights(model, TRUTH)
     np.testing.assert_allclose(found, weights(tolerant, TRUTH), atol=1e-4, equal_nan=False)
 
 
@@ -206,6 +211,8 @@ def test_refusals(tolerant):
         pmr.downweight_outliers(tolerant)
     with pytest.raises(pmr.Refusal, match="collapses"):
         pmr.downweight_outliers(line(X, np.where(BAD, Y, 0)))
+    with pytest.raises(pmr.Refusal, match="simulations of `y`.*unbiased=False"):
+        pmr.downweight_outliers(written_as("potential", Y))
     with pytest.raises(pmr.Refusal, match="`eta` is 0"):
         pmr.downweight_outliers(pmr.temper(line(X, Y), 0))
     with pytest.raises(pmr.Refusal, match="downweighted"):
@@ -226,3 +233,45 @@ def test_new_data_need_a_new_reference():
     pm.set_data({"outcome": 3 * Y}, model=tolerant)
     with pytest.raises(pmr.Refusal, match="`outcome` was changed"):
         pm.sample(model=tolerant)
+
+
+N = 10_000
+EVEN = (np.arange(N) + 0.5) / N
+
+
+@pytest.mark.parametrize(
+    ("observe", "truth", "error"),
+    [
+        (lambda s: pm.Normal("y", 0, s, observed=scipy.stats.norm.ppf(EVEN)), 1, 0.5**0.5),
+        (lambda s: pm.Exponential("y", 1 / s, observed=-np.log(EVEN)), 1, 1),
+        (lambda s: pm.Poisson("y", s, observed=scipy.stats.poisson.ppf(EVEN, 3)), 3, 3**-0.5),
+        (lambda s: pm.Bernoulli("y", logit_p=s, observed=scipy.special.expit(1) > EVEN), 1, 2.26),
+    ],
+)
+def test_clean_data_leave_no_bias(observe, truth, error):
+    """The data are exact quantiles, and `error` is one row's, on the log scale."""
+    with pm.Model() as model:
+        observe(pm.HalfFlat("s"))
+    objective, error = PyMCObjective(pmr.downweight_outliers(model)), error / N**0.5
+    below, above = (objective.gradient(np.log([truth]) + x * error)[1] for x in (-0.4, 0.4))
+    assert below > 0 > above
+
+
+@pytest.mark.parametrize("layout", ["missing", "transposed", "repeated"])
+def test_no_bias_in_any_layout(layout):
+    scales = np.array([1.0, 10, 100])
+    y = scipy.stats.norm.ppf((np.arange(1000) + 0.5) / 1000)[:, None] * scales
+    with pm.Model(coords={"row": range(1000), "site": range(3)}) as model:
+        s = pm.HalfFlat("s")
+        if layout == "transposed":
+            sigma = pmd.as_xtensor(s * scales, dims=("site",))
+            data = pmd.Data("data", xr.DataArray(y.T, dims=("site", "row")))
+            pmd.Normal("y", 0, sigma, observed=data, dims=("site", "row"))
+        else:
+            y[:, 1] *= np.nan if layout == "missing" else 1
+            pm.Normal("y", 0, s * scales, observed=y)
+    model = pmr.weight(model, frequency=np.full(y.shape, 5)) if layout == "repeated" else model
+    objective = PyMCObjective(pmr.downweight_outliers(model))
+    # Without the correction, log s is off by 0.03.
+    below, above = (objective.gradient(np.array([x]))[1] for x in (-0.006, 0.006))
+    assert below > 0 > above

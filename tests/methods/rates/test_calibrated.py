@@ -8,6 +8,10 @@ import xarray as xr
 
 import pymc_robust as pmr
 from pymc_robust.backends.pymc import compiled
+from pymc_robust.backends.pymc.fit import read_pymc_fit
+from pymc_robust.methods.rates import calibrated as calibration
+from pymc_robust.refit.nuts import Refit
+from tests import exact
 from tests.exact import sd
 
 QUIET = {"progressbar": False, "random_seed": 0, "cores": 1}
@@ -99,3 +103,26 @@ def test_a_pilot_that_is_too_flat_is_made_again():
         pmr.Gibbs("y", pmr.losses.quantile(0.9), pm.Normal("q", 0, 10), eta=1, observed=y)
         fit = pmr.sample_calibrated(random_seed=0, progressbar=False, cores=1)
     assert fit.attrs["eta"] == pytest.approx(scipy.stats.norm.pdf(1.2816) / 0.09e-3, rel=0.4)
+
+
+def test_an_eta_with_no_proper_posterior_is_refused_before_it_is_sampled(monkeypatch):
+    rng, group = np.random.default_rng(4), np.repeat(range(6), 30)
+    x = rng.normal(size=180) + rng.normal(size=6)[group]
+    y = 1 + x + rng.normal(size=180) + rng.normal(size=6)[group]
+    X = np.column_stack([x**0, x])
+    model, fit = exact.linear_fit(X, y)
+    with pytest.raises(pmr.Refusal, match="`sigma` would then drift.*pmr.adjust"):
+        pmr.learning_rate(fit, model=model, design=pmr.Clustered(group))
+    # The posterior of the coefficients is a t with 180 η − 2 degrees of freedom.
+    assert pmr.learning_rate(fit, model=model, rule=lambda _: 10 / 180).eta == 10 / 180
+    asked = []
+
+    def sampled(objective, draws, chains, task):
+        asked.append(task[0])
+        theta = read_pymc_fit(fit, model).theta.reshape(2, 1000, 3)
+        return Refit(theta, theta[..., 0], np.zeros((2, 1000), bool))
+
+    monkeypatch.setattr(calibration, "_refit", sampled)
+    with pytest.raises(pmr.Refusal, match="count as 3 rows.*pmr.adjust"):
+        pmr.sample_calibrated(model=model, rule=lambda _: 3 / 180, progressbar=False, cores=1)
+    assert asked == [1]

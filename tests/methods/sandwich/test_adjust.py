@@ -117,7 +117,7 @@ def test_adjusting_twice_equals_adjusting_once(fan, robust, tmp_path):
     reloaded = xr.load_datatree(tmp_path / "robust.nc")
     xr.testing.assert_identical(reloaded, robust)
     xr.testing.assert_identical(pmr.adjust(reloaded, model=fan[0]), robust)
-    assert robust.attrs["format_version"] == 2
+    assert robust.attrs["format_version"] == 3
     assert (robust.attrs["method"], robust.attrs["design"]) == ("adjust", "independent rows")
 
 
@@ -203,9 +203,21 @@ def test_var_names_leaves_no_cheap_correction_undone(fan, robust):
     assert az.summary(result).index.tolist() == ["b[0]", "b[1]", "sigma"]
 
 
-def test_a_centre_that_a_tiny_eta_has_moved_is_named(fan):
+@pytest.mark.parametrize("eta", [0.5, 0.1, 0.04])
+def test_a_centre_that_a_small_eta_has_moved_is_put_back(fan, eta):
+    model, rng = fan[0], np.random.default_rng(0)
+    X, y = model["X"].get_value(), model["outcome"].get_value()
+    robust = pmr.adjust(linear_draws(X, y, rng, 4000, eta), model=pmr.temper(model, eta))
+    # At η = 1 the median has a closed form. At 0.04 the plain one is 17% above it.
+    median = np.sqrt(np.linalg.lstsq(X, y)[1][0] / scipy.stats.chi2.median(198))
+    sigma = robust.posterior["sigma"]
+    assert sigma.median() == pytest.approx(median, abs=0.35 * sigma.std().item())
+    assert "untempered" in robust.attrs["repairs"]
+
+
+def test_a_posterior_that_a_tiny_eta_has_skewed_is_refused(fan):
     model = fan[0]
     X, y = model["X"].get_value(), model["outcome"].get_value()
-    fit = linear_draws(X, y, np.random.default_rng(0), weights=0.03)
-    with pytest.warns(UserWarning, match="too small.* of `sigma` is"):
-        pmr.adjust(fit, model=pmr.temper(model, 0.03))
+    fit = linear_draws(X, y, np.random.default_rng(0), weights=0.02)
+    with pytest.raises(pmr.Refusal, match="`eta` is (too small|far off)"):
+        pmr.adjust(fit, model=pmr.temper(model, 0.02))

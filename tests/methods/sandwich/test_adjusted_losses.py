@@ -91,3 +91,21 @@ def test_a_learning_rate_so_large_that_the_posterior_lies_between_two_kinks():
         robust = pmr.adjust(fit)
     bootstrap = np.quantile(rng.choice(y, (2000, 200)), 0.75, axis=1).std()
     assert sd(robust, "q") == pytest.approx(bootstrap, rel=0.2)
+
+
+def median_of_counts(mean, eta):
+    rng = np.random.default_rng(0)
+    y = rng.poisson(mean, 300).astype(float)
+    with pm.Model() as model:
+        pmr.Gibbs("y", pmr.losses.absolute, pm.Flat("m", initval=mean), eta=eta, observed=y)
+    grid, (values, counts) = np.linspace(y.min(), y.max(), 100_001), np.unique_counts(y)
+    heights = -eta * np.abs(grid[:, None] - values) @ counts
+    draws = rng.choice(grid, 2000, p=scipy.special.softmax(heights)) + rng.normal(0, 1e-7, 2000)
+    return pmr.adjust(as_fit({"m": draws}), model=model)
+
+
+@pytest.mark.parametrize("eta", [0.03, 1, 30])
+def test_ties_are_named_at_any_eta_unless_they_are_only_rounding(eta):
+    with pytest.raises(pmr.Refusal, match="The data have ties"):
+        median_of_counts(3, eta)
+    assert sd(median_of_counts(900, eta), "m") == pytest.approx(1.2533 * 3**0.5, rel=0.25)

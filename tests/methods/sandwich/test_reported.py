@@ -77,3 +77,31 @@ def test_the_rates_and_the_sandwich_read_both_forms_alike():
         variance = pmr.sandwich(fit, **given)["covariance"].values[1, 1]
         found.append([variance, pmr.learning_rate(fit, var_names="b", **given).eta])
     np.testing.assert_allclose(*found, rtol=0.1)
+
+
+def test_a_named_deterministic_is_judged_whether_or_not_it_is_stored_or_continuous():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(8), 30)
+    X = np.column_stack([np.ones(240), rng.normal(size=240)])
+    y = rng.normal(size=8)[group] + rng.normal(size=240)
+    fit = multilevel_draws(X, y, group, rng)
+    with multilevel_model(X, y, group) as model:
+        pm.Deterministic("first", model["b"][0] + model["u"][0])
+        pm.Deterministic("rises", model["b"][1] > fit.posterior["b"][..., 1].mean().item())
+        pm.Deterministic("never", model["sigma"] < 0)
+        table = pmr.diagnose(fit, design=pmr.Clustered(group), var_names=["first", "rises"]).summary
+        with pytest.raises(pmr.Refusal, match="`never` has one value in every draw"):
+            pmr.diagnose(fit, design=pmr.Clustered(group), var_names="never")
+    assert table.loc["first", "status"].startswith("uncorrected: it belongs to a single unit")
+    assert table.loc["rises", "sd"] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_small_eta_that_has_moved_a_hierarchys_scales_is_refused():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(30), 10)
+    X = np.column_stack([np.ones(300), rng.normal(size=300)])
+    y = 0.7 * rng.normal(size=30)[group] + rng.normal(size=300)
+    fit, model = multilevel_draws(X, y, group, rng, eta=0.15), multilevel_model(X, y, group)
+    given = {"model": pmr.temper(model, 0.15), "design": pmr.Clustered(group)}
+    with pytest.raises(pmr.Refusal, match="`eta` is too small.*`tau`, `sigma`"):
+        pmr.adjust(fit, **given)
+    with pytest.warns(UserWarning, match="`sigma` .a small `eta` has moved its centre"):
+        assert (pmr.adjust(fit, var_names="b", **given)["status"]["b"] == "corrected").all()
