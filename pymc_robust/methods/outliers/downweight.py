@@ -80,6 +80,8 @@ def downweight_outliers(
         node = _scaling(editor.copies[marked[name]].owner.inputs[0]).owner
         base = node.inputs[0]
         levels = _laid_out(reference.levels[where], block, whole=_spans_missing(node))
+        order = _base_order(marked[name])
+        levels = levels.transpose(order) if levels.ndim == len(order) else levels
         level = editor.adopt(pytensor.shared(levels, f"{block.name}_reference"))
         if isinstance(node.op, ScaledPotential):
             new = downweighted_potential(base, level)
@@ -167,7 +169,8 @@ def _add_weights(model: pm.Model, variable: Variable, block: Block) -> None:
         if _spans_missing(node):
             value = pt.full(block.shape, value[0])[~node.inputs[-1]].set(value)
         terms = _given_parents(model, terms, value)
-    weights = mean_weight(terms - level)
+    weights, order = mean_weight(terms - level), _base_order(variable)
+    weights = weights.transpose(np.argsort(order)) if weights.ndim == len(order) else weights
     if len(block.present) < np.prod(block.shape):
         weights = weights.ravel()[block.present] if _spans_missing(node) else weights.ravel()
         gaps = pt.as_tensor(np.full(np.prod(block.shape), np.nan))

@@ -85,7 +85,7 @@ class _Tempered:
         # The slope is the prior's pull, which moves a centre as it should.
         height, slope = self.density(0 * step)
         volume = _log_ratio(rest.T @ self.curvature(far) @ rest, rest.T @ self.central @ rest)
-        return height + slope @ far - self.density(far)[0] + volume / 2
+        return float(height + slope @ far - self.density(far)[0] + volume / 2)
 
 
 def _log_ratio(there: Floats, here: Floats) -> float:

@@ -275,3 +275,6 @@ def test_no_bias_in_any_layout(layout):
     # Without the correction, log s is off by 0.03.
     below, above = (objective.gradient(np.array([x]))[1] for x in (-0.006, 0.006))
     assert below > 0 > above
+    found = objective.constrain(np.zeros((1, 1)), ["y_weight"])["y_weight"][0]
+    # The rows are in order, so the first and the last are the most extreme at every site.
+    assert ((found.T if layout == "transposed" else found)[[0, -1], ::2] < 0.5).all()
