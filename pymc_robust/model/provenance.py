@@ -6,7 +6,8 @@ from typing import Any
 from pymc_robust.refusal import Refusal
 
 # Version 2 added `dof` and `borrowed`, and the attrs `independent_rows` and `repairs`.
-# Version 3 added the group `status` to the samplers' results, with the attrs that sum it up.
+# Version 3 added the group `status` to the samplers' results, with the attrs that sum it up, and
+# the attrs `refitted` (`loo`), `robust` (martingales), `lower` and `upper` (their densities).
 FORMAT_VERSION = 3
 LIBRARY = "pymc-robust"
 CALIBRATED = "sample_calibrated"

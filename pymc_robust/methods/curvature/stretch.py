@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_robust.designs.small_sample import check_dof
 from pymc_robust.methods.sandwich.allowance import INFORMED
+from pymc_robust.methods.sandwich.problem import check_residual_dof
 from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.methods.sandwich.small_eta import check_shape, least_ratio, narrowed_offset
 from pymc_robust.numerics.arrays import Floats, Ints
@@ -45,7 +45,7 @@ def sandwich_stretch(result: Estimate, small_sample: bool) -> Stretch:
     frame, fit = result.frame, result.problem.fit
     informed = _informed(result)
     if small_sample:
-        check_dof(result.dof, result.problem.units.description)
+        check_residual_dof(result.problem)
     # A stretch cannot give Student-t tails, so it gives their 95% interval.
     variability = informed.T @ result.estimated_width @ informed
     sensitivity = informed.T @ result.sensitivity @ informed

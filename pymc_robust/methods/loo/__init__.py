@@ -3,7 +3,8 @@
 Leaving unit i out of a posterior with learning rate η needs the importance ratios exp(−ηℓᵢ), but
 its predictive score is the untempered log-likelihood ℓᵢ. A unit is a row or a whole cluster.
 
-Read `loo.py` first. `result.py` puts the result in the form that `az.compare` takes.
+Read `loo.py` first. `exact.py` refits where that fails, and `result.py` puts the result in the form
+that `az.compare` takes.
 
 Reference: Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using
 leave-one-out cross-validation and WAIC".

@@ -1,6 +1,7 @@
 """Leave-one-out cross-validation that is right at any learning rate."""
 
 import warnings
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,19 +12,24 @@ from pymc_robust.backends.pymc.fit import positive_eta, read_pymc_fit
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.designs import Design, Independent, Units
 from pymc_robust.designs.kernels import Identity, Strata
+from pymc_robust.methods.loo.exact import LeftOut
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import CALIBRATED, made_by, stamp
 from pymc_robust.model.units import read_units
 from pymc_robust.model.view import storable
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Floats, Seed
 from pymc_robust.numerics.draws import scattered
+from pymc_robust.refit.failures import seeds
+from pymc_robust.refit.warm import Warm
+from pymc_robust.refit.workers import Workers, check_workers
 from pymc_robust.refusal import Refusal, listing
 
 if TYPE_CHECKING:
     from pymc_robust.methods.loo.result import TemperedLOO
 
 MAX_CELLS = 200_000_000  # Units times draws. That many doubles take 1.6 GB.
+MAX_REFITS = 200  # Each takes up to a few seconds.
 MAX_REPEATS = 10_000_000  # Bounds the result's size, which has an entry for each repeat of a row.
 # The draws' variance is checked on this many, a gradient each. It may be off by a relative
 # tolerance, which allows for imperfect sampling, plus some Monte Carlo errors.
@@ -36,11 +42,17 @@ def loo(
     design: Design | None = None,
     likelihood: Names = None,
     model: Any = None,
+    refit: bool = True,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+    cores: int | None = None,
+    executor: Executor | None = None,
 ) -> "TemperedLOO":
     """Estimate how well a plain or tempered fit predicts new data, by PSIS-LOO.
 
     Leaving a unit out removes its tempered term, so the importance ratios are exp(-ηℓ). Its score
-    is the untempered ℓ. `az.loo` uses one array for both, and so is wrong unless η is 1.
+    is the untempered ℓ. `az.loo` uses one array for both, and so is wrong unless η is 1. A unit
+    whose Pareto k is too high is really left out, by a refit.
 
     Parameters
     ----------
@@ -51,6 +63,10 @@ def loo(
         What is left out at a time: a row by default, or a whole cluster under `Clustered`.
     likelihood, model
         As for `adjust`.
+    refit : bool
+        False keeps the importance sampling estimate of such units, with a warning.
+    random_seed, progressbar, cores, executor : optional
+        For refits, as in `sample_bagged`.
 
     Returns
     -------
@@ -59,12 +75,13 @@ def loo(
 
     Examples
     --------
-    >>> result = pmr.loo(idata, model=model)
+    >>> result = pmr.loo(idata, model=model, progressbar=False)
     >>> result.n_data_points
     200
     """
-    from pymc_robust.methods.loo.result import TemperedLOO
+    from pymc_robust.methods.loo.result import TemperedLOO, good_k
 
+    check_workers(cores, executor)
     _refuse_corrected(idata)
     fit = read_pymc_fit(idata, model, likelihood)
     eta, units = positive_eta(fit.objective), _units(fit, design)
@@ -81,6 +98,23 @@ def loo(
     scores = np.array(
         [_left_out(own, eta * w, efficiency, loss) for own, w in zip(terms, weights, strict=True)]
     )
+    bad, refitted = np.flatnonzero(scores[:, 2] > good_k(len(fit.theta))), 0
+    if refit and len(bad):
+        if len(bad) > MAX_REFITS:
+            raise Refusal(
+                f"Pareto k is too high for {len(bad)} units, and the most refits are {MAX_REFITS}. "
+                "Leave out larger clusters, or pass `refit=False` for scores that are too high."
+            )
+        job, tasks = (
+            LeftOut(fit.objective, grouping, Warm(fit.theta)),
+            zip(bad, seeds(random_seed, len(bad)), strict=True),
+        )
+        with Workers(job, cores, executor, progressbar) as workers:
+            found = workers.map_all(list(tasks), "Refits")
+        for unit, own in zip(bad, found, strict=True):
+            if own is not None:
+                elpd = _mean_score(own / (eta * weights[unit]), loss)
+                scores[unit], refitted = (elpd, scores[unit, :2].sum() - elpd, 0), refitted + 1
     scores[:, :2] *= weights[:, None]
     repeated = np.repeat(np.arange(len(grouping)), grouping.copies.astype(np.intp))
     columns = zip(("elpd_i", "p_loo_i", "pareto_k"), scores[repeated].T, strict=True)
@@ -88,7 +122,7 @@ def loo(
         xr.Dataset(
             {name: ("unit", values) for name, values in columns},
             {"unit": storable(grouping.labels)[repeated]},
-            stamp("loo", units.description, eta=eta, draws=len(fit.theta)),
+            stamp("loo", units.description, eta=eta, draws=len(fit.theta), refitted=refitted),
         )
     )
     if rows.has("downweighted"):
@@ -102,7 +136,7 @@ def loo(
         warnings.warn(
             f"Pareto k is above {result.good_k:.2f} for {len(bad)} of {len(grouping)} units "
             f"({listing(bad)}): the posterior without them is too far from this one, and their "
-            "scores are likely too high. Refit without them, or use a more robust model.",
+            f"scores are likely too high. {'Its refit failed.' if refit else 'Leave `refit` out.'}",
             stacklevel=2,
         )
     return result
@@ -179,9 +213,11 @@ def _left_out(
         # The largest ratios are all the same, as for a constant term, so they have no tail.
         log_weights, k = scipy.special.log_softmax(-terms), 0.0
     scores = terms / factor
-    if loss:
-        # The exponential of a loss would depend on the data's units.
-        expected = scipy.special.softmax(log_weights) @ scores
-        return expected, scores.mean() - expected, float(k)
-    elpd = np.logaddexp.reduce(log_weights + scores)
-    return elpd, np.logaddexp.reduce(scores) - np.log(len(scores)) - elpd, float(k)
+    elpd = _mean_score(scores, loss, log_weights)
+    return elpd, _mean_score(scores, loss) - elpd, float(k)
+
+
+def _mean_score(scores: Floats, loss: bool, log_weights: Floats | None = None) -> float:
+    """The log of the mean density, or the mean of a loss, whose exponential would have units."""
+    logs = scipy.special.log_softmax(np.zeros(len(scores)) if log_weights is None else log_weights)
+    return float(np.exp(logs) @ scores if loss else np.logaddexp.reduce(logs + scores))

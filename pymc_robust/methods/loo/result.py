@@ -12,6 +12,11 @@ from pymc_robust.model.view import View
 MAX_PARETO_K = 0.7  # ArviZ's limit, above which importance sampling is unreliable.
 
 
+def good_k(draws: int) -> float:
+    """The highest Pareto k that this many draws can bear."""
+    return float(min(1 - 1 / np.log10(draws), MAX_PARETO_K))
+
+
 @dataclass(kw_only=True, repr=False)
 class TemperedLOO(ELPDDataLOO, View):
     """ArviZ's result of cross-validation, as a view of `dataset`, which netCDF can hold."""
@@ -23,7 +28,6 @@ class TemperedLOO(ELPDDataLOO, View):
     def of(cls, dataset: xr.Dataset) -> Self:
         """Summarise each unit's `elpd_i`, `p_loo_i` and `pareto_k`."""
         elpd, draws = dataset["elpd_i"], int(dataset.attrs["draws"])
-        good_k = min(1 - 1 / np.log10(draws), MAX_PARETO_K)
         return cls(
             elpd=float(elpd.values.sum()),
             se=float(np.sqrt(elpd.size * elpd.values.var(ddof=1))),
@@ -31,8 +35,8 @@ class TemperedLOO(ELPDDataLOO, View):
             n_samples=draws,
             n_data_points=elpd.size,
             scale="log",
-            warning=bool((dataset["pareto_k"] > good_k).any()),
-            good_k=good_k,
+            warning=bool((dataset["pareto_k"] > good_k(draws)).any()),
+            good_k=good_k(draws),
             elpd_i=elpd,
             pareto_k=dataset["pareto_k"],
             dataset=dataset,

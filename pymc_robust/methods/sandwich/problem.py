@@ -178,7 +178,7 @@ def pose(
     problem = Problem(fit, units, own, np.flatnonzero(targets), reported, sparse)
     _check_size(problem)
     if scope == "all":
-        _check_dof(problem)
+        check_residual_dof(problem)
     _check_separate(problem)
     return problem
 
@@ -206,7 +206,8 @@ def _shared_targets(
     return targets if targets.sum() <= few else targets & named, sparse
 
 
-def _check_dof(problem: Problem) -> None:
+def check_residual_dof(problem: Problem) -> None:
+    """Refuse a design with too few units, and a stretch of too many parameters for them."""
     units, size = problem.units, len(problem.targets)
     check_dof(units.dof, units.description)
     if units.residual_dof(size) < MIN_DOF:

@@ -98,21 +98,28 @@ def off_centre(problem: Problem, frame: Frame, covariance: Floats) -> Bools:
     return scaled & far & _narrowed(frame, covariance)
 
 
-def moved_by_eta(problem: Problem, adjusted: Floats) -> Bools:
-    """The entries of θ that tempering has moved, in a fit whose group effects are integrated out.
+def offsets(problem: Problem) -> Floats:
+    """At least how far each entry's mean is from where an infinite η would put it.
 
-    The effects' prior is not tempered, so no maximum shows where they belong. But a mean's
-    derivative by log η is its covariance with the log-likelihood, and its offset goes as 1 / η.
+    A mean's derivative by log η is its covariance with the log-likelihood, and its offset goes as
+    1 / η. That needs no maximum, so it serves group effects, whose prior is not tempered.
     """
     objective, theta = problem.objective, problem.fit.theta
-    moved = np.zeros(objective.size, bool)
-    if len(problem.targets) == objective.size or not 0 < (eta := least_ratio(objective)) < 1:
-        return moved
     some = theta[scattered(len(theta))[:DRAWS]]
     heights = np.array([objective.terms(point)[0][objective.rows.used].sum() for point in some])
     parts = (heights - heights.mean())[:, None] * (some - some.mean(axis=0))
-    offset = np.abs(parts.mean(axis=0)) - 3 * parts.std(axis=0) / np.sqrt(len(some))
-    moved[problem.targets] = ((1 - eta) * offset > adjusted.std(axis=0))[problem.targets]
+    slopes = np.abs(parts.mean(axis=0)) - 2 * parts.std(axis=0) / np.sqrt(len(some))
+    return slopes.clip(0)
+
+
+def moved_by_eta(problem: Problem, adjusted: Floats) -> Bools:
+    """The entries of θ that tempering has moved, where group effects are integrated out."""
+    objective = problem.objective
+    moved = np.zeros(objective.size, bool)
+    if len(problem.targets) == objective.size or not 0 < (eta := least_ratio(objective)) < 1:
+        return moved
+    far = (1 - eta) * offsets(problem) > adjusted.std(axis=0)
+    moved[problem.targets] = far[problem.targets]
     if eta < SHRINKS_EFFECTS and problem.hyperparameters.any():
         # The effects' scale may have shrunk to 0 already, and the noise's taken up their variance.
         scales = np.concatenate([[p.constrained] * p.size for p in objective.parameters])

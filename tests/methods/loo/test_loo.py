@@ -83,11 +83,28 @@ def test_clusters_weights_and_missing_values():
     np.testing.assert_allclose(found, [exact_score(y, ones, rows == i, 1) for i in rows], atol=0.03)
 
 
-def test_an_influential_row_is_named():
+def test_an_influential_row_is_refitted_or_named():
     y = np.append(np.zeros(9), 60)
     model, fit = mean_fit(y, np.ones(10))
     with pytest.warns(UserWarning, match=r"Pareto k is above 0.70 for .*9\)"):
-        assert pmr.loo(fit, model=model).warning
+        assert pmr.loo(fit, model=model, refit=False).warning
+
+
+def test_a_cluster_with_its_own_effect_is_refitted():
+    rng, group = np.random.default_rng(0), np.repeat(range(6), 10)
+    y = 2 * rng.normal(size=6)[group] + rng.normal(size=60)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("u", 0, 2, shape=6)[group], 1, observed=y)
+    draws = rng.normal(np.bincount(group, y) / 10.25, 10.25**-0.5, (2000, 6))
+    result = pmr.loo(
+        as_fit({"u": draws}), model=model, design=pmr.Clustered(group), progressbar=False, cores=1
+    )
+    marginal = scipy.stats.multivariate_normal(np.zeros(10), np.eye(10) + 4)
+    refitted = result.pareto_k.values == 0
+    assert refitted.sum() == result.dataset.attrs["refitted"] > 3
+    expected = marginal.logpdf(y.reshape(6, 10))
+    np.testing.assert_allclose(result.elpd_i[refitted], expected[refitted], atol=0.3)
+    assert not result.warning
 
 
 def test_refusals(fan):
