@@ -30,7 +30,7 @@ from pymc_robust.refusal import Refusal, check_count, quoted
 MAX_SIZE = 10
 # For each of two chains on the full data. They give every bag its start and its coordinates.
 PILOT_DRAWS = 1000
-ADVICE = "Reparametrise the model (a non-centred form often helps), or give it firmer priors."
+ADVICE = "Reparametrise it (a non-centred form often helps), or use `pm.sample` and `pmr.adjust`."
 
 
 def sample_bagged(

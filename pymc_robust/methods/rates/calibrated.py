@@ -13,7 +13,7 @@ from pymc_robust.backends.pymc.fit import at_eta, positive_eta, record
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_tree
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
-from pymc_robust.methods.rates.drift import drift
+from pymc_robust.methods.rates.drift import drift, shrinkage
 from pymc_robust.methods.rates.learning_rate import ask, checked_rule, report, warn_of
 from pymc_robust.methods.rates.pilot import Pilot, Rule
 from pymc_robust.methods.sandwich.small_eta import TooFlat
@@ -109,7 +109,8 @@ def sample_calibrated(
                 raise Refusal(
                     f"The model does not sample at η = {tempered.eta:.3g}: {run.fault}. "
                     "Reparametrise it (a non-centred form often helps), or give it firmer priors. "
-                    "The pilot is at the model's own η, which `pmr.temper` changes."
+                    "The pilot is at the model's own η, which `pmr.temper` changes. For other "
+                    "sampler settings, use `pm.sample` and `pmr.adjust`."
                 )
             fit = run.as_fit(tempered)
             return run, Pilot(fit, design, var_names, rng, progressbar, cores, executor)
@@ -123,7 +124,7 @@ def sample_calibrated(
                 if not left:
                     raise
                 eta *= MAX_ETA_RATIO
-        rounds = [(eta, float(choice.eta))]
+        rounds, first = [(eta, float(choice.eta))], pilot
         for number in range(max_rounds):
             # After two full steps what is left is noise or a cycle, which shorter steps average.
             step = (choice.eta / eta) ** (1 / max(number, 1))
@@ -131,6 +132,8 @@ def sample_calibrated(
             if not choice.final and (fault := drift(pilot, eta)):
                 raise Refusal(fault)
             run, pilot = sample(eta, run.warm if 1 / MAX_ETA_RATIO < step < MAX_ETA_RATIO else None)
+            if not choice.final and (fault := shrinkage(first, pilot)):
+                raise Refusal(fault)
             choice = choice if choice.final else ask(rule, pilot)
             rounds.append((eta, float(choice.eta)))
             if abs(np.log(choice.eta / eta)) <= np.log1p(tolerance):

@@ -10,6 +10,7 @@ import pymc_robust as pmr
 from pymc_robust.backends.pymc import compiled
 from pymc_robust.backends.pymc.fit import read_pymc_fit
 from pymc_robust.methods.rates import calibrated as calibration
+from pymc_robust.methods.rates.drift import shrinkage
 from pymc_robust.refit.nuts import Refit
 from tests import exact
 from tests.exact import sd
@@ -126,3 +127,18 @@ def test_an_eta_with_no_proper_posterior_is_refused_before_it_is_sampled(monkeyp
     with pytest.raises(pmr.Refusal, match="count as 3 rows.*pmr.adjust"):
         pmr.sample_calibrated(model=model, rule=lambda _: 3 / 180, progressbar=False, cores=1)
     assert asked == [1]
+
+
+def test_tempering_that_shrinks_group_effects_off_their_fit_is_refused():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(40), 5)
+    X = np.column_stack([np.ones(200), rng.normal(size=200)])
+    y = 0.8 * rng.normal(size=40)[group] + rng.normal(size=200)
+    model, design = exact.multilevel_model(X, y, group), pmr.Clustered(group)
+
+    def pilot(eta, var_names=None):
+        fit = exact.multilevel_draws(X, y, group, rng, eta=eta)
+        return pmr.rates.Pilot(read_pymc_fit(fit, pmr.temper(model, eta)), design, var_names, rng)
+
+    assert shrinkage(pilot(1), pilot(0.95)) is None
+    assert "`tau`, `sigma`" in shrinkage(pilot(1), pilot(0.4))
+    assert shrinkage(pilot(1, "b"), pilot(0.7)) is None
