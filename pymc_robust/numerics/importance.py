@@ -15,6 +15,13 @@ DOF = 5  # The proposal's tails are heavy, so that a guess that is too narrow st
 MIN_EFFECTIVE_SHARE, EXPONENTS = 0.05, 0.7 ** np.arange(60)
 
 
+def effective_share(log_weights: Floats) -> Floats:
+    """The effective sample size over the sample size, along the first axis. 0 if it has none."""
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(log_weights - log_weights.max(axis=0))
+        return np.nan_to_num(weights.mean(axis=0) ** 2 / (weights**2).mean(axis=0))
+
+
 def student_points(count: int, size: int, rng: np.random.Generator) -> Floats:
     """Quasi-random (Sobol) points from a Student-t distribution. `count` is a power of 2."""
     even = scipy.stats.qmc.Sobol(size + 1, rng=rng).random(count).clip(1e-9, 1 - 1e-9)

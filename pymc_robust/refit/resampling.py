@@ -16,17 +16,29 @@ from pymc_robust.numerics.degenerate import lone_directions
 from pymc_robust.numerics.linalg import normalised
 from pymc_robust.refusal import Refusal, quoted
 
+JITTERS = 50  # `pm.sample` tries ten.
 
-def typical_point(objective: PyMCObjective, random_seed: Seed = 0) -> Floats:
-    """A random point near PyMC's start, which is free of the start's zeros and symmetries."""
-    start, step = objective.start, generator(random_seed).uniform(-1, 1, objective.size)
-    terms, prior = objective.terms(start)
-    if not np.isfinite(height := terms.sum() + prior):
-        bad = np.flatnonzero(~np.isfinite(terms))
+
+def finite_start(objective: PyMCObjective) -> Floats:
+    """PyMC's start. If its density is not finite, the best of some jittered ones."""
+    if np.isfinite(objective.logp(start := objective.start)):
+        return start
+    tries = start + np.random.default_rng(0).uniform(-1, 1, (JITTERS, objective.size))
+    heights = np.fmax([objective.logp(point) for point in tries], -np.inf)
+    if not np.isfinite(heights.max()):
+        bad = np.flatnonzero(~np.isfinite(objective.terms(start)[0]))
         raise Refusal(
             f"The log density of {objective.rows.describe(bad) or 'the prior'} is not finite at "
             "the model's initial point. Check those data, or set `initval`; `model.debug()` helps."
         )
+    return tries[heights.argmax()]
+
+
+def typical_point(objective: PyMCObjective, random_seed: Seed = 0) -> Floats:
+    """A random point near PyMC's start, which is free of the start's zeros and symmetries."""
+    start, step = finite_start(objective), generator(random_seed).uniform(-1, 1, objective.size)
+    terms, prior = objective.terms(start)
+    height = terms.sum() + prior
     for _ in range(60):
         if objective.logp(start + step) > height - np.abs(terms).sum() - 2 * objective.size:
             break

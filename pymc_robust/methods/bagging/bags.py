@@ -1,6 +1,7 @@
 """One bag: the posterior of one resample, with what is kept of it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,13 @@ from pymc_robust.refit.warm import Warm
 
 # For each of a bag's two chains: enough for R-hat to tell a failed fit from chance.
 LEAST_DRAWS = 250
+MOST_ENTRIES = 30  # A larger Deterministic is one value a row, and its worst entry would be noise.
 
 
 class Bag(NamedTuple):
     """A bag's share of the draws, and the moments and diagnostics of all that it made.
 
-    `center` is θ's mean. `mean` and `variance` are the shared parameters', on the user's scale.
+    `center` is θ's mean. `mean` and `variance` are those of `Bags.shared`, on the user's scale.
     """
 
     theta: Floats
@@ -70,10 +72,15 @@ class Bags:
         diagnostics = fit.rhat, int(fit.diverging.sum()), fit.attempts, fit.fault
         return Bag(share, theta.mean(axis=0), values.mean(axis=0), values.var(axis=0), *diagnostics)
 
-    @property
+    @cached_property
     def shared(self) -> list[str]:
-        """The parameters that are not group effects."""
-        return [p.name for p in self.objective.parameters if not self.locals.entries[p.where].any()]
+        """The parameters that are not group effects, and the small Deterministics of those."""
+        objective = self.objective
+        names = [p.name for p in objective.parameters if not self.locals.entries[p.where].any()]
+        others = {*(p.name for p in objective.parameters), *objective.imputed} - set(names)
+        derived = [name for name in objective.derived if objective.parents(name).isdisjoint(others)]
+        values = objective.constrain(self.pilot.theta[:1], derived) if derived else {}
+        return names + [name for name, x in values.items() if x.size <= MOST_ENTRIES]
 
     def pool(self, bags: list[Bag], reference: Reference, rng: np.random.Generator) -> Floats:
         """The bags' draws, centred on the full data's posterior, and widened for few units.

@@ -2,7 +2,7 @@
 
 The draws' covariance tends to the sandwich covariance. Start with `sample.py`. `maxima.py` finds
 the maxima, by `taylor.py` where that is accurate enough. `correct.py` centres, widens and checks
-them. `multilevel.py` refuses models whose joint maximum is degenerate.
+them.
 
 References
 ----------

@@ -15,7 +15,6 @@ from pymc_robust.designs.resampling import Exchangeable
 from pymc_robust.designs.small_sample import check_dof
 from pymc_robust.methods.bootstrap.correct import Correction
 from pymc_robust.methods.bootstrap.maxima import Maxima
-from pymc_robust.methods.bootstrap.multilevel import refuse_hierarchy, refuse_locals
 from pymc_robust.methods.sandwich.problem import NoStretch
 from pymc_robust.methods.sandwich.reference import Reference
 from pymc_robust.model.fit import Fit
@@ -24,6 +23,7 @@ from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Seed, generator
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.refit.failures import count_failures, seeds
+from pymc_robust.refit.multilevel import refuse_hierarchy, refuse_locals
 from pymc_robust.refit.nuts import refit
 from pymc_robust.refit.optimum import find_optimum
 from pymc_robust.refit.resampling import Resampling, typical_point

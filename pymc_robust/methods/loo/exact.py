@@ -1,4 +1,8 @@
-"""A unit's score from a real fit without it, where importance sampling fails."""
+"""A unit's score from real fits without it, where importance sampling fails.
+
+Such a unit lies in the tail of the posterior without it, where few draws fall. So its density is
+brought back in stages, each small enough for importance sampling (Xie and others' stepping stones).
+"""
 
 from dataclasses import dataclass
 
@@ -6,26 +10,42 @@ import numpy as np
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.designs import Grouping
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.importance import EXPONENTS, effective_share
 from pymc_robust.refit.nuts import refit
 from pymc_robust.refit.warm import Warm
 
-DRAWS = 1000  # For each of two chains. A unit that mattered is scored in the refit's tail.
+# Two chains of this many draws, of which this share are effective, leave 0.1 nats of error a stage.
+DRAWS, LEAST_EFFECTIVE = 500, 0.2
+MOST_STAGES = 30
 
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The job that turns a unit and a seed into that unit's term at each draw, or None."""
+    """The job that turns a unit, the factor on its terms and a seed into its score, or NaN."""
 
     objective: PyMCObjective
     grouping: Grouping
     warm: Warm
 
-    def __call__(self, task: tuple[int, int]) -> Floats | None:
+    def __call__(self, task: tuple[int, float, int]) -> float:
         """Leave out one copy of the unit."""
-        share = self.grouping.sums[[task[0]]].toarray()[0]
-        run = refit(self.objective, task[1], weights=1 - share, warm=self.warm, draws=DRAWS)
-        if run.fault:
-            return None
-        own = share > 0
-        return np.array([share[own] @ self.objective.terms(point)[0][own] for point in run.theta])
+        unit, factor, rng = task[0], task[1], np.random.default_rng(task[2])
+        objective, share = self.objective, self.grouping.sums[[unit]].toarray()[0]
+        own, warm, left, total = share > 0, self.warm, 1.0, 0.0
+        for _ in range(MOST_STAGES):
+            weights = 1 - share + (1 - left) * share / factor
+            run = refit(objective, rng, weights=weights, warm=warm, draws=DRAWS)
+            if run.fault:
+                break
+            scores = (
+                np.array([share[own] @ objective.terms(at)[0][own] for at in run.theta]) / factor
+            )
+            if objective.rows.has("loss"):
+                return float(scores.mean())
+            enough = effective_share(scores[:, None] * left * EXPONENTS) >= LEAST_EFFECTIVE
+            step = left * EXPONENTS[enough.argmax() if enough.any() else -1]
+            total += np.logaddexp.reduce(step * scores) - np.log(len(scores))
+            if not (left := left - step):
+                return float(total)
+            warm = run.warm
+        return np.nan

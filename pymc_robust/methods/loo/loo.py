@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from pymc_robust.methods.loo.result import TemperedLOO
 
 MAX_CELLS = 200_000_000  # Units times draws. That many doubles take 1.6 GB.
-MAX_REFITS = 200  # Each takes up to a few seconds.
+MAX_REFITS = 200  # Each takes from a fraction of a second to a few.
 MAX_REPEATS = 10_000_000  # Bounds the result's size, which has an entry for each repeat of a row.
 # The draws' variance is checked on this many, a gradient each. It may be off by a relative
 # tolerance, which allows for imperfect sampling, plus some Monte Carlo errors.
@@ -105,15 +105,12 @@ def loo(
                 f"Pareto k is too high for {len(bad)} units, and the most refits are {MAX_REFITS}. "
                 "Leave out larger clusters, or pass `refit=False` for scores that are too high."
             )
-        job, tasks = (
-            LeftOut(fit.objective, grouping, Warm(fit.theta)),
-            zip(bad, seeds(random_seed, len(bad)), strict=True),
-        )
+        job = LeftOut(fit.objective, grouping, Warm(fit.theta))
+        tasks = zip(bad, eta * weights[bad], seeds(random_seed, len(bad)), strict=True)
         with Workers(job, cores, executor, progressbar) as workers:
             found = workers.map_all(list(tasks), "Refits")
-        for unit, own in zip(bad, found, strict=True):
-            if own is not None:
-                elpd = _mean_score(own / (eta * weights[unit]), loss)
+        for unit, elpd in zip(bad, found, strict=True):
+            if np.isfinite(elpd):
                 scores[unit], refitted = (elpd, scores[unit, :2].sum() - elpd, 0), refitted + 1
     scores[:, :2] *= weights[:, None]
     repeated = np.repeat(np.arange(len(grouping)), grouping.copies.astype(np.intp))

@@ -45,6 +45,17 @@ def first_guess(grid: Floats, scale: float = 1) -> tuple[Floats, Floats]:
     return (cdf - cdf[0]) / np.ptp(cdf), guess.pdf(grid) / np.ptp(cdf)
 
 
+def refined(cdf: Floats, values: Floats, grid: Floats) -> Floats:
+    """One more update, by all the values at once. A small ρ pulls in a long tail; this restores it.
+
+    It is a kernel estimate on the fit's normal scores, at Silverman's bandwidth.
+    """
+    rho = np.sqrt(1 - 1.06**2 * len(values) ** -0.4)
+    cell, share = _locate(_normal_score(np.interp(values, grid, cdf)), SCORES)
+    masses = np.bincount(np.r_[cell, cell + 1], np.r_[1 - share, share], len(SCORES))
+    return masses @ kernel(_normal_score(cdf), SCORES[:, None], rho)[0] / len(values)
+
+
 def with_unseen(cdf: Floats, grid: Floats, count: int) -> Floats:
     """A fit to `count` values, with some mass for the tails that they may have missed."""
     return (count * cdf + UNSEEN * first_guess(grid, UNSEEN_SCALE)[0]) / (count + UNSEEN)

@@ -65,7 +65,8 @@ def sample_martingale_density(
         up above 0 are bounded there, and so are shares that pile up below 1.
     rho : float, optional
         The correlation of the copula that fits the data, from 0.5 to 0.99. A larger one smooths
-        less. By default, the one that best predicts each value from those before it.
+        less. By default, the one that best predicts each value from those before it, and the fit
+        is then refined by a kernel estimate.
     random_seed : int or Generator, optional
         For the orders in which the data are taken, and for the draws.
 
@@ -92,10 +93,11 @@ def sample_martingale_density(
     standard = np.sort(values - center) / scale
     grid = _grid(standard, *(ends - center) / scale)
     orders = int(np.clip(UPDATES // len(values), MIN_ORDERS, MAX_ORDERS))
-    if rho is None:
+    if chosen := rho is None:
         scores = copula.fit(standard, grid, copula.RHOS, max(orders // 3, 1), rng)[1]
         rho = float(copula.RHOS[scores.argmax()])
     (cdf,), _ = copula.fit(standard, grid, np.array([rho]), orders, rng)
+    cdf = copula.refined(cdf, standard, grid) if chosen else cdf
     cdfs = copula.resample(copula.with_unseen(cdf, grid, len(values)), len(values), draws, rng)
     dims = ("chain", "draw", "value")
     variables: dict[str, Any] = {"density": (dims, copula.density(cdfs, grid)[None] / scale)}

@@ -25,6 +25,7 @@ from pymc_robust.model.wrapped import WithoutPrior
 from pymc_robust.numerics.arrays import Floats, Seed, generator
 from pymc_robust.numerics.linalg import normalised, quadratic
 from pymc_robust.refit.failures import count_failures, seeds
+from pymc_robust.refit.multilevel import refuse_hierarchy
 from pymc_robust.refit.near import posterior_draws
 from pymc_robust.refit.optimum import find_optimum
 from pymc_robust.refit.resampling import typical_point
@@ -105,6 +106,7 @@ def sample_martingale(
     objective = PyMCObjective(model, likelihood)
     names, start = stored_names(objective, var_names), typical_point(objective)
     _check(objective, start)
+    refuse_hierarchy(objective)
     units = read_units(objective, design if robust else design or Independent(), start)
     optimum = find_optimum(objective, units, False, NO_PRIOR)
     fisher, flat = find_fisher(objective, optimum, rng), WithoutPrior(objective)

@@ -7,6 +7,7 @@ import numpy as np
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.methods.outliers.modes import ModeFinder, discounting, selecting
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.refit.resampling import finite_start
 from pymc_robust.refusal import Refusal, quoted
 
 # The reference is at least MARGIN below the median term, so that typical rows keep their weight.
@@ -46,8 +47,8 @@ class Reference:
 
 def find_reference(objective: PyMCObjective) -> Reference:
     """Alternate between the levels and the mode, from the ordinary fit and from a trimmed one."""
-    finder = ModeFinder(objective)
-    ordinary = finder.fit(objective.start, selecting(np.ones(len(finder.counts)))).point
+    finder, initial = ModeFinder(objective), finite_start(objective)
+    ordinary = finder.fit(initial, selecting(np.ones(len(finder.counts)))).point
     baseline = _baseline(finder, ordinary)
     starts = ordinary, _trimmed(finder, ordinary, baseline)
     found = [fixed for start in starts if (fixed := _fixed_point(finder, start, baseline))]
@@ -62,7 +63,7 @@ def find_reference(objective: PyMCObjective) -> Reference:
     heights = [finder.fit(mode, discounting(found[0][0])).height for _, mode in found]
     levels, mode = found[-1] if heights[-1] > heights[0] + MIN_DIFFERENCE else found[0]
     rule = discounting(levels)
-    best, *others = (finder.fit(start, rule) for start in (mode, ordinary, objective.start))
+    best, *others = (finder.fit(start, rule) for start in (mode, ordinary, initial))
     _check_rare_events(finder, rule(finder.terms(best.point))[1])
     spread = np.linalg.norm(finder.basis(best.point, rule), axis=1)
     multimodal = any(other.height < best.height - MIN_DIFFERENCE for other in others)

@@ -11,6 +11,7 @@ from pymc_robust.backends.pymc.batch import batch_density, batch_terms
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.hamiltonian import Hamiltonian, fitted_root
+from pymc_robust.numerics.importance import effective_share
 from pymc_robust.refusal import Refusal
 
 MIN_EFFECTIVE_SHARE = 0.5  # The usual threshold for resampling in sequential Monte Carlo.
@@ -22,13 +23,6 @@ MAX_MOVES, MAX_AUTOCORRELATION = 3, 0.5
 
 class Lost(Refusal):
     """The draws could not follow the posterior, which may be improper."""
-
-
-def effective_share(log_weights: Floats) -> Floats:
-    """The effective sample size over the sample size, along the first axis. 0 if it has none."""
-    with np.errstate(invalid="ignore"):
-        weights = np.exp(log_weights - log_weights.max(axis=0))
-        return np.nan_to_num(weights.mean(axis=0) ** 2 / (weights**2).mean(axis=0))
 
 
 @dataclass

@@ -9,9 +9,10 @@ import scipy
 from pymc_robust.backends.pymc.batch import batch_terms
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.designs import Grouping
-from pymc_robust.methods.rates.particles import MIN_EFFECTIVE_SHARE, Lost, effective_share
+from pymc_robust.methods.rates.particles import MIN_EFFECTIVE_SHARE, Lost
 from pymc_robust.methods.rates.pilot import particles
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.importance import effective_share
 
 BATCHES = 25  # For batch-means errors, which this many give to within 15%.
 MAX_AHEAD = 500  # The most units that one reweighting scores, which bounds its memory.

@@ -131,7 +131,7 @@ def adjust(
 def _sandwich(way: Stretched) -> xr.Dataset:
     """The `adjustment` group of a stretch, after any warnings."""
     result = way.result
-    if ((result.kept != "") & ~result.borrowed).all():
+    if (~np.isin(result.kept, ["", "long tail"]) & ~result.borrowed).all():
         warnings.warn(
             f"No parameter has a sandwich, so {quoted(result.names)} keep the model's own spread. "
             "Check `likelihood` and `design`; `pmr.diagnose` gives the reasons.",

@@ -32,7 +32,12 @@ from pymc_robust.methods.sandwich.remeasure import over_adjusted
 from pymc_robust.methods.sandwich.repairs import Repair
 from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.methods.sandwich.simulated import check_unbiased, with_simulator
-from pymc_robust.methods.sandwich.small_eta import check_shape, least_ratio, narrowed_offset
+from pymc_robust.methods.sandwich.small_eta import (
+    check_shape,
+    check_tails,
+    least_ratio,
+    narrowed_offset,
+)
 from pymc_robust.methods.sandwich.straight import check_straight, check_thickness
 from pymc_robust.methods.sandwich.textbook import UnitScores
 from pymc_robust.methods.sandwich.variability import crossed_effect_factors, summed
@@ -108,6 +113,8 @@ def estimate(
         allowance = Allowance.uniform(variability, dof if problem.simulated else np.inf)
     # 7. The prior's share, and the model's own spread where no sandwich exists.
     boundary = at_boundary(problem, local.white, local.gradients) & (not at_mle)
+    if recentre and not frame.has_nuisance:
+        check_tails(problem, frame, allowance.estimated + prior + degenerate, boundary)
     kept = reasons_by_parameter(frame, local.reasons, boundary)
     spread, nominal = (frame.inverse @ f.root for f in (local.source, local.posterior.frame))
     if problem.fit.approximate is not None:

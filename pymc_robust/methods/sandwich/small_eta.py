@@ -84,6 +84,14 @@ def check_shape(problem: Problem, frame: Frame, covariance: Floats) -> None:
         raise TooFlat(problem.names[skewed])
 
 
+def check_tails(problem: Problem, frame: Frame, covariance: Floats, long: Bools) -> None:
+    """Refuse `long` tails, which are never narrowed, if η has at least doubled their width."""
+    if 0 < least_ratio(problem.objective) <= 1 / 4:
+        own = frame.coordinates(problem.fit.theta) @ frame.axes
+        if (long := long & (quadratic(covariance, frame.axes) < own.var(axis=0) / 2)).any():
+            raise TooFlat(problem.names[long])
+
+
 def off_centre(problem: Problem, frame: Frame, covariance: Floats) -> Bools:
     """The targets that would miss the maximum by over an sd if narrowed to `covariance`.
 

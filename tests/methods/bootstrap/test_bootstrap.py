@@ -12,6 +12,7 @@ import statsmodels.api as sm
 import xarray as xr
 
 import pymc_robust as pmr
+from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.methods.bootstrap import maxima
 from pymc_robust.methods.sandwich.resamples import Widening
 from pymc_robust.numerics.maximise import Maximum, maximise
@@ -322,3 +323,13 @@ def test_a_kink_whose_curvature_never_settles_is_still_a_maximum():
     boot = pmr.sample_bootstrap(30, model=scenario.load(sample), random_seed=0, progressbar=False)
     best = sm.QuantReg(sample.y, sample.X).fit(0.9).params
     assert (abs(boot.posterior["b"].mean(["chain", "draw"]) - best) < sd(boot, "b")).all()
+
+
+def test_a_model_whose_own_start_has_no_density():
+    y = np.minimum(2 * np.random.default_rng(0).weibull(1.5, 200), 3)
+    with pm.Model() as model:
+        k, scale = pm.HalfNormal("k", 5), pm.HalfNormal("scale", 0.5)
+        pm.Censored("y", pm.Weibull.dist(k, scale), lower=None, upper=3, observed=y)
+    assert (objective := PyMCObjective(model)).logp(objective.start) == -np.inf
+    best = scipy.stats.weibull_min.fit(scipy.stats.CensoredData.right_censored(y, y == 3), floc=0)
+    assert boot(model, 100).posterior["k"].mean() == pytest.approx(best[0], abs=0.07)

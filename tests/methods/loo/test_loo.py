@@ -88,6 +88,8 @@ def test_an_influential_row_is_refitted_or_named():
     model, fit = mean_fit(y, np.ones(10))
     with pytest.warns(UserWarning, match=r"Pareto k is above 0.70 for .*9\)"):
         assert pmr.loo(fit, model=model, refit=False).warning
+    found = pmr.loo(fit, model=model, progressbar=False, cores=1).elpd_i[-1]
+    assert found == pytest.approx(exact_score(y, np.ones(10), np.arange(10) == 9, 1), abs=1.5)
 
 
 def test_a_cluster_with_its_own_effect_is_refitted():

@@ -129,3 +129,9 @@ def test_no_mass_lies_beyond_a_bound(truth, bounds):
     assert low <= fit.posterior["ends"].min() < fit.posterior["ends"].max() <= high
     np.testing.assert_allclose(fit.posterior["density"].integrate("value"), 1, atol=1e-3)
     assert fit.posterior["logs"].mean() == pytest.approx(np.log(y).mean(), abs=0.05)
+
+
+def test_a_long_tail_keeps_its_sd():
+    y = scipy.stats.lognorm(1).rvs(300, random_state=3)
+    sd = pmr.sample_martingale_density(y, 400, random_seed=0).posterior["sd"]
+    assert np.sqrt((sd**2).mean()) == pytest.approx(y.std(), rel=0.04)

@@ -1,4 +1,4 @@
-"""Models whose joint maximum says nothing about their posterior, and so cannot be bootstrapped."""
+"""Models whose joint maximum says nothing about their posterior."""
 
 import numpy as np
 from pytensor.graph import Variable, ancestors
@@ -19,7 +19,7 @@ def refuse_hierarchy(objective: PyMCObjective) -> None:
     if names := _hyperparameters(objective) or _on_curved_ridge(objective):
         raise Refusal(
             f"The data inform {quoted(names)} only together with other parameters, as in a "
-            "multilevel model. The bootstrap maximises over all of them at once, and such a "
+            "multilevel model. This method maximises over all of them at once, and such a "
             f"maximum is degenerate. {ADVICE}"
         )
 
