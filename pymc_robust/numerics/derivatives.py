@@ -9,7 +9,7 @@ from pymc_robust.numerics.arrays import Floats
 
 # A gradient jumps if it stays nonlinear on a segment that is cut this many times. Nonlinear means
 # off its chord by this share of its change, which tends to 0 if it is smooth, but not at a jump.
-JUMP_CUTS, MIN_NONLINEARITY = 16, 2e-3
+JUMP_CUTS, MIN_NONLINEARITY = 24, 2e-3
 
 
 @dataclass(frozen=True)

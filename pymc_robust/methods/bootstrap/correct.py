@@ -9,11 +9,11 @@ from pymc_robust.designs.base import Design
 from pymc_robust.methods.bootstrap.maxima import Maxima
 from pymc_robust.methods.sandwich import status
 from pymc_robust.methods.sandwich.estimate import estimate_under
-from pymc_robust.methods.sandwich.problem import NoStretch
+from pymc_robust.methods.sandwich.problem import DRAWS_PER_PARAMETER, NoStretch
 from pymc_robust.methods.sandwich.reference import Reference
 from pymc_robust.methods.sandwich.resamples import Widening
 from pymc_robust.methods.sandwich.transform_draws import inside_support
-from pymc_robust.model.fit import Fit
+from pymc_robust.model.fit import MIN_DRAWS, Fit
 from pymc_robust.model.wrapped import WithoutPrior
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refit.near import normal_draws, posterior_draws
@@ -67,19 +67,23 @@ class Correction:
         job, result = self.job, self.reference.estimate
         if self.published:
             return maxima
-        if result is None:
-            widening = Widening.of_dof(job.objective.size, job.resampling.units.dof)
-        else:
-            solved = job.optimum.basis @ np.linalg.inv(job.optimum.curvature)
-            prior = solved @ job.optimum.prior @ solved.T
-            widening = Widening.of_maxima(result, job.resampling.grouping, prior)
         # A maximum overfits, and one under random weights does so twice over.
         center = result.frame.center if result and self.posterior else job.optimum.center
         departures = maxima + noise - (maxima + noise).mean(axis=0)
         departures *= np.sqrt(len(maxima) / max(len(maxima) - 1, 1))
+        # Pseudo-observations are meant to change the width.
+        checked = self.posterior and not job.concentration
+        if result is None:
+            widening = Widening.of_dof(job.objective.size, job.resampling.units.dof)
+        elif checked and len(maxima) >= max(MIN_DRAWS, DRAWS_PER_PARAMETER * result.frame.size):
+            z = departures[:, result.frame.targets] @ result.frame.inverse.T
+            widening = Widening.of_spread(result, z.T @ z / len(z))
+        else:
+            solved = job.optimum.basis @ np.linalg.inv(job.optimum.curvature)
+            prior = solved @ job.optimum.prior @ solved.T
+            widening = Widening.of_maxima(result, job.resampling.grouping, prior)
         shifts = center + departures + widening.shifts(departures, rng) - maxima
         theta = inside_support(job.objective, maxima, shifts)
-        # Pseudo-observations are meant to change the width.
-        if self.posterior and not job.concentration and (fault := self.reference.fault(theta)):
+        if checked and (fault := self.reference.fault(theta)):
             raise NoStretch(f"Beside the adjusted posterior, {fault}.")
         return theta

@@ -19,6 +19,7 @@ from pymc_robust.methods.curvature.stretch import Stretch, sandwich_stretch
 from pymc_robust.methods.curvature.validation import given_array, given_matrix
 from pymc_robust.methods.sandwich.estimate import estimate_under
 from pymc_robust.methods.sandwich.notes import warn_if_borrowed
+from pymc_robust.methods.sandwich.status import following, stored, warn_if_uncorrected
 from pymc_robust.methods.sandwich.stretched import checked_draws
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
@@ -176,7 +177,8 @@ def _fitted(
     stretch = (
         matched_stretch(result) if is_matching(design) else sandwich_stretch(result, jackknife)
     )
-    assumed = problem.units.description
+    assumed, statuses = problem.units.description, stored(fit, following(result))
+    warn_if_uncorrected(statuses, assumed, problem.units.independent_rows, 4, grouped=False)
     return Calibration(fit.objective, stretch, ~problem.true_prior, result.frame.center, assumed)
 
 

@@ -59,7 +59,12 @@ class Widening:
         assert found.curvatures is not None
         # Dirichlet weights divide a unit's variance by 1 + leverage.
         shown = grouping.covariance(found.curvatures.times(lambda h: (1 + h) ** -0.5, found.scores))
-        source = shown + frame.inverse @ prior @ frame.inverse.T + 1e-9 * result.width
+        return cls.of_spread(result, shown + frame.inverse @ prior @ frame.inverse.T)
+
+    @classmethod
+    def of_spread(cls, result: Estimate, source: Floats) -> Self:
+        """For departures whose covariance is `source`."""
+        frame, source = result.frame, source + 1e-9 * result.width
         half, whiten = power(result.width, 0.5), power(result.width, -0.5)
         lack = positive_part(LEAST_SHOWN * np.eye(frame.size) - whiten @ source @ whiten)
         stretch = half @ power(half @ (source + half @ lack @ half) @ half, -0.5) @ half

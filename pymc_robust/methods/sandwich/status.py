@@ -132,9 +132,17 @@ def reasons(statuses: Statuses) -> dict[str, list[str]]:
 
 
 def warn_if_uncorrected(
-    statuses: Statuses, assuming: str, independent_rows: bool, stacklevel: int = 3
+    statuses: Statuses,
+    assuming: str,
+    independent_rows: bool,
+    stacklevel: int = 3,
+    *,
+    grouped: bool = True,
 ) -> None:
-    """One warning for all that is uncorrected. Under independent rows, only for what went wrong."""
+    """One warning for all that is uncorrected. Under independent rows, only for what went wrong.
+
+    `grouped` says whether the result has a `status` group.
+    """
     found = reasons(statuses)
     if independent_rows:
         found = {
@@ -144,7 +152,7 @@ def warn_if_uncorrected(
         parts = "; ".join(f"{quoted(names)} ({why})" for why, names in found.items())
         warnings.warn(
             f"Not corrected for {assuming}: {parts}. Those intervals are only as good as "
-            "the model. The result's `status` group marks each entry.",
+            "the model." + " The result's `status` group marks each entry." * grouped,
             stacklevel=stacklevel,
         )
 
