@@ -33,7 +33,9 @@ def plain_fit(store, key, case):
 def run(store, name, wrong, form, methods):
     key, case, robust = f"{name}|{wrong:d}|{form}", None, None
     for method in methods:
-        if (path := store / f"{key}|{method}.json").exists():
+        # On wrong data, outlier weights are meant to estimate something else.
+        other_target = wrong and method == "downweight_outliers"
+        if other_target or (path := store / f"{key}|{method}.json").exists():
             continue
         path.touch()
         case = case or build(name, wrong, form)

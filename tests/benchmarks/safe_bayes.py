@@ -30,11 +30,11 @@ def study(seeds, wrong):
         steps = abs(np.log2(choice.eta / GRID[exact.argmin()]))
         rows.append([risk(X, y, 1, wrong), risk(X, y, choice.eta, wrong), steps == 0, steps <= 1])
     plain, safe, same, near = np.mean(rows, axis=0)
-    z, relative = np.sqrt(np.mean(np.square(scores), axis=(0, 2)))
+    z, relative = np.sqrt(np.nanmean(np.square(scores), axis=(0, 2)))
     print(
         f"{'wrong' if wrong else 'right'}: risk {plain:.4f} at 1, {safe:.4f} as chosen, ratio "
         f"{plain / safe:.2f}; the exact choice {same:.0%}, or a neighbour {near:.0%}; rms error "
-        f"{relative:.1%}, or {z:.2f} Monte Carlo errors; mean {np.mean(scores, (0, 2))[0]:.2f}",
+        f"{relative:.1%}, or {z:.2f} Monte Carlo errors; mean {np.nanmean(scores, (0, 2))[0]:.2f}",
         flush=True,
     )
 
