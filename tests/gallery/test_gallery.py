@@ -20,6 +20,7 @@ from pymc_robust.numerics.tails import t_factor
 from tests.gallery.catalogue import KINDS
 from tests.gallery.fitting import build, sample
 from tests.gallery.measure import changes
+from tests.gallery.others import METHODS, beside
 
 
 def run(name, wrong, form):
@@ -91,3 +92,24 @@ def most_typical(dof):
     """The t factor times the 99% limit of an estimated sd, which rarely has over 30 dof."""
     dof = min(dof, 30)
     return t_factor(dof) * np.sqrt(scipy.stats.chi2.ppf(0.99, dof) / dof)
+
+
+@pytest.mark.parametrize("name", ["censored Weibull", "dose and response", "sports league"])
+def test_the_other_methods_agree_with_adjust_or_name_it(name):
+    """`tests.benchmarks.gallery_methods` does this for every kind."""
+    case = build(name, True, KINDS[name].forms[-1])
+    idata, answered = sample(case)[0], 0
+    with warnings.catch_warnings(action="ignore"):
+        robust = METHODS["adjust"](case, idata)
+        for method in sorted(set(METHODS) - {"adjust", "discrepancy", "downweight_outliers"}):
+            try:
+                found = beside(case, METHODS[method](case, idata), robust, idata)
+            except pmr.Refusal as refusal:
+                found = str(refusal)
+            if isinstance(found, str):
+                assert "pmr.adjust" in found, method
+            else:
+                answered += 1
+                assert found["shift"] < 0.8, method
+                assert 0.75 < found["narrowest"] <= found["widest"] < 2, method
+    assert answered

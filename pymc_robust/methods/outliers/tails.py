@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.designs.base import group
 from pymc_robust.methods.outliers.modes import ModeFinder, discounting
+from pymc_robust.model.locals import find_locals
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal, quoted
 
@@ -25,6 +28,8 @@ VALUES, SIMULATIONS = 4, 100
 REPEATS_A_SET, MOST_SETS = 4, 250
 # A logistic function starts at least this far up its range, which bounds it by ten times its slope.
 LEAST_START = 0.1
+# With parameters of their own for a ninth of the terms, σ fell by over half a standard error.
+MOST_OWN = 0.05
 STEP = 0.01  # For the weight's derivative, in log density.
 
 
@@ -48,6 +53,7 @@ class Tails:
     def of(cls, finder: ModeFinder, theta: Floats, levels: Floats) -> Self:
         """Simulate at θ. A value's chance of being kept is in proportion to the weight it loses."""
         objective, rng, rule = finder.objective, np.random.default_rng(0), discounting(levels)
+        _check_shared(objective, theta)
         sets = _sets(objective.rows.frequency)
         shape, count = (VALUES * sets, len(levels)), SIMULATIONS * sets
         values: dict[str, np.ndarray] = {}
@@ -68,6 +74,19 @@ class Tails:
         start = ((ahead - weights) / STEP / (2 * (1 - weights))).clip(LEAST_START, 1 - LEAST_START)
         heights = lost / count / (start * (1 - start))
         return cls(values, heights, terms - scipy.special.logit(start))
+
+
+def _check_shared(objective: PyMCObjective, theta: Floats) -> None:
+    """Refuse rows with parameters of their own, which no one θ describes."""
+    rows = objective.rows
+    own = find_locals(objective, group(rows, np.arange(len(rows)), pd.RangeIndex(len(rows))), theta)
+    if own.entries.sum() > MOST_OWN * rows.used.sum():
+        names = quoted(p.name for p in objective.parameters if own.entries[p.where].any())
+        raise Refusal(
+            f"Each entry of {names} belongs to one row, as an imputed predictor does. The weights "
+            "would then shrink the noise's scale, and that cannot be corrected. Use a heavy-tailed "
+            "likelihood such as Student-t, or pass `unbiased=False`."
+        )
 
 
 def _sets(frequency: Floats) -> int:

@@ -14,6 +14,7 @@ from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.methods.outliers.distribution import discounted, mean_weight
 from tests.contaminated import contaminated, least_squares, line
 from tests.exact import linear_model, metropolis_fit
+from tests.gallery.fitting import build
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 X, Y, CLEAN, BAD = contaminated(0)
@@ -213,6 +214,8 @@ def test_refusals(tolerant):
         pmr.downweight_outliers(line(X, np.where(BAD, Y, 0)))
     with pytest.raises(pmr.Refusal, match="simulations of `y`.*unbiased=False"):
         pmr.downweight_outliers(written_as("potential", Y))
+    with pytest.raises(pmr.Refusal, match="`x_unobserved` belongs to one row"):
+        pmr.downweight_outliers(build("imputed predictor", False, "").model)
     with pytest.raises(pmr.Refusal, match="`eta` is 0"):
         pmr.downweight_outliers(pmr.temper(line(X, Y), 0))
     with pytest.raises(pmr.Refusal, match="downweighted"):
