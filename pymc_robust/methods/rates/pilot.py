@@ -45,6 +45,7 @@ class Choice:
         Anything else that the reader should know.
     final : bool
         True if a pilot at another η would give the same answer, so `sample_calibrated` asks once.
+        Such an answer is taken as it is, with no check that the posterior stays centred.
 
     Examples
     --------

@@ -169,8 +169,11 @@ def test_a_short_window_has_its_exact_dof_whatever_the_draws():
         assert result["dof"][2] == pytest.approx(dof, rel=0.05)
 
 
-def test_a_learning_rate_that_leaves_the_data_no_say_is_noted():
+def test_a_learning_rate_that_leaves_the_data_no_say_is_refused_or_noted():
     _, model, fit = treated(4)
-    notes = [pmr.learning_rate(fit, model=model, rule=lambda _, x=x: x).notes for x in (0.005, 0.1)]
+    with pytest.raises(pmr.Refusal, match="count as 1.5 rows, for 3 parameters"):
+        pmr.learning_rate(fit, model=model, rule=lambda _: 0.005)
+    choices = pmr.rates.Choice(0.005, final=True), 0.1
+    notes = [pmr.learning_rate(fit, model=model, rule=lambda _, x=x: x).notes for x in choices]
     assert "count as 1.5 rows, for 3 parameters" in notes[0][0]
     assert not any("improper" in note for note in notes[1])
