@@ -47,18 +47,13 @@ class Hamiltonian:
     shortest: float = 0.6
     most_leapfrogs: int = MAX_LEAPFROGS
 
-    def run(
-        self, density: Density, theta: Floats, root: Floats | None = None
-    ) -> Iterator[tuple[Floats, Floats]]:
+    def run(self, density: Density, theta: Floats, root: Floats) -> Iterator[tuple[Floats, Floats]]:
         """The points and their log densities, at the start and then after each trajectory.
 
-        With no `root`, the points are taken for draws of the density, and it is fitted to them.
+        `root` is that of the inverse mass matrix, as `fitted_root` gives it.
         """
         value, gradient = density(theta)
         yield theta, value
-        if root is None:
-            with np.errstate(all="ignore"):
-                root = fitted_root(theta, np.nan_to_num(gradient))
         while True:
             with np.errstate(all="ignore"):
                 theta, value, gradient = self._trajectory(density, root, theta, value, gradient)

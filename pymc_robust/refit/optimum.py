@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.designs import Units
+from pymc_robust.model.surface import surface
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import has_jump, local_curvature
 from pymc_robust.numerics.linalg import apply, normalised, positive_part, power
@@ -47,25 +48,6 @@ class Optimum:
     basis: Floats
     curvature: Floats
     prior: Floats
-
-
-def surface(
-    objective: PyMCObjective, center: Floats, basis: Floats, weights: Floats | None, prior: bool
-) -> Surface:
-    """The weighted log-likelihood, with or without the log prior, and its gradient in z."""
-    used = slice(None) if weights is None or weights.all() else weights > 0
-
-    def evaluate(z: Floats) -> tuple[float, Floats]:
-        theta = center + basis @ z
-        terms, gradient = objective.gradient(theta, weights)
-        with np.errstate(all="ignore"):
-            value = terms.sum() if weights is None else weights[used] @ terms[used]
-            if prior:
-                factors, slope = objective.prior_gradient(theta)
-                value, gradient = value + factors.sum(), gradient + slope
-            return float(value), gradient @ basis
-
-    return evaluate
 
 
 def find_optimum(objective: PyMCObjective, units: Units, prior: bool, advice: str) -> Optimum:

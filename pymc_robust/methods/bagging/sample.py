@@ -93,10 +93,8 @@ def sample_bagged(
         )
     check_workers(cores, executor)
     objective, rng = PyMCObjective(model, likelihood), generator(random_seed)
-    names, job = (
-        stored_names(objective, var_names),
-        _job(objective, design, float(resample_size), rng),
-    )
+    names = stored_names(objective, var_names)
+    job = _job(objective, design, float(resample_size), rng)
     pilot = Fit.of_chains(objective, job.pilot.theta[None], names)
     reference = Reference.of(pilot, design, rng, cores, executor, progressbar)
     shares = [len(part) for part in np.array_split(np.arange(draws), bags)]

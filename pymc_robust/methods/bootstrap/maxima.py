@@ -8,10 +8,11 @@ import numpy as np
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.methods.bootstrap.taylor import Taylor
+from pymc_robust.model.surface import surface
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import power
 from pymc_robust.numerics.maximise import Surface, maximise
-from pymc_robust.refit.optimum import Optimum, surface
+from pymc_robust.refit.optimum import Optimum
 from pymc_robust.refit.resampling import Resampling
 
 # In sds of the draws: how closely a maximum is found, and how far off a Taylor approximation of

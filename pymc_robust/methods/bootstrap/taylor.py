@@ -6,8 +6,9 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.model.surface import surface
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.refit.optimum import Optimum, surface
+from pymc_robust.refit.optimum import Optimum
 from pymc_robust.refit.resampling import Resampling
 
 MAX_PARAMETERS = 30  # The third derivatives take a gradient for each pair of parameters.

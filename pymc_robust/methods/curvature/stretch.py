@@ -60,10 +60,8 @@ def sandwich_stretch(result: Estimate, small_sample: bool) -> Stretch:
     matrix = np.eye(frame.size) + informed @ (inner - np.eye(len(inner))) @ informed.T
 
     # Over the posterior the data's mean gradient balances the prior's, which has no kinks.
-    weights, some = (
-        result.problem.true_prior.astype(float),
-        fit.theta[scattered(len(fit.theta))[:DRAWS]],
-    )
+    weights = result.problem.true_prior.astype(float)
+    some = fit.theta[scattered(len(fit.theta))[:DRAWS]]
     points = frame.center + some - some.mean(axis=0)
     pulls = np.array([fit.objective.prior_gradient(at, weights)[1] for at in points])
     pull = -pulls[np.isfinite(pulls).all(axis=1)].mean(axis=0) @ frame.basis

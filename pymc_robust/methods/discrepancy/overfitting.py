@@ -81,10 +81,11 @@ def _moments(
     scores = scipy.special.ndtri(rng.uniform(*outcome.pit(theta, data))).clip(-FARTHEST, FARTHEST)
     stratum, mass = strata.of(theta), outcome.mass / outcome.mass.mean()
 
+    totals = np.bincount(stratum, mass, len(strata))
+
     def average(values: Floats, normal: float) -> Floats:
         # One more row, with a normal's own moment, keeps an empty stratum finite.
-        sums = (np.bincount(stratum, x, len(strata)) for x in (mass * values, mass))
-        return (next(sums) + normal) / (next(sums) + 1)
+        return (np.bincount(stratum, mass * values, len(strata)) + normal) / (totals + 1)
 
     scores -= (mean := average(scores, 0))[stratum]
     scores /= (sd := np.sqrt(average(scores**2, 1)))[stratum]

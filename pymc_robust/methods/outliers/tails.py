@@ -67,8 +67,9 @@ class Tails:
             replaced = rng.random(len(own)) * lost[k] < loses
             terms[k, replaced] = own[replaced]
             for (name, new), where in zip(drawn.items(), objective.rows.slices, strict=True):
-                kept = values.setdefault(name, np.repeat(new[None], len(terms), axis=0))[k]
-                rows = replaced[where]
+                if name not in values:
+                    values[name] = np.repeat(new[None], len(terms), axis=0)
+                kept, rows = values[name][k], replaced[where]
                 kept.reshape(len(rows), -1)[rows] = new.reshape(len(rows), -1)[rows]
         weights, ahead = (np.array([rule(own + step)[1] for own in terms]) for step in (0, STEP))
         start = ((ahead - weights) / STEP / (2 * (1 - weights))).clip(LEAST_START, 1 - LEAST_START)

@@ -15,10 +15,12 @@ from pymc_robust.methods.sandwich.quantities import Quantities, is_continuous
 from pymc_robust.model.effects import find_group_effects, is_pooled
 from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import as_names
+from pymc_robust.model.surface import surface
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import local_curvature
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import complement
+from pymc_robust.numerics.maximise import Surface
 from pymc_robust.refusal import quoted
 
 # In sds at the new η: how far out the marginal density is taken, for a parameter whose interval
@@ -99,11 +101,10 @@ class _Tempered:
     frame: Frame
     ratio: float
 
-    def density(self, z: Floats) -> tuple[float, Floats]:
-        objective, point = self.objective, self.frame.point(z)
-        (terms, data), (priors, prior) = objective.gradient(point), objective.prior_gradient(point)
-        height = self.ratio * terms[objective.rows.used].sum() + priors.sum()
-        return float(height), (self.ratio * data + prior) @ self.frame.basis
+    @cached_property
+    def density(self) -> Surface:
+        weights = np.where(self.objective.rows.used, self.ratio, 0.0)
+        return surface(self.objective, self.frame.center, self.frame.basis, weights, True)
 
     def curvature(self, at: Floats) -> Floats:
         return local_curvature(lambda z: self.density(at + z)[1], self.frame.size, STEP)

@@ -50,15 +50,12 @@ class Reference:
         That posterior, and its adjusted draws, both in the likelihood's coordinates.
     estimate
         The sandwich, or None if the draws are refits.
-    reason
-        Why they are.
     """
 
     fit: Fit
     theta: Floats
     estimate: Estimate | None
     statuses: status.Statuses
-    reason: str = ""
 
     @classmethod
     def of(
@@ -75,7 +72,7 @@ class Reference:
         if isinstance(way, Stretched):
             return cls(way.fit, way.theta, way.result, way.statuses())
         theta = way.draws(rng, cores, executor, progressbar)
-        return cls(way.fit, theta, None, way.statuses(theta), way.reason)
+        return cls(way.fit, theta, None, way.statuses(theta))
 
     @classmethod
     def near_normal(cls, fit: Fit, design: Design | None) -> Self:
@@ -145,7 +142,8 @@ class Reference:
         status.warn_if_uncorrected(statuses, units.description, units.independent_rows, 4)
         found = {"kept": "", "borrowed": ", ".join(borrowed)}
         if result:
-            found = {key: attributes(result, "")[key] for key in found}
+            recorded = attributes(result, "")
+            found = {key: recorded[key] for key in found}
         return found | {"uncorrected": ", ".join(uncorrected)}
 
     def status_group(self, tree: xr.DataTree) -> xr.Dataset:

@@ -136,5 +136,5 @@ def moved_by_eta(problem: Problem, adjusted: Floats) -> Bools:
 
 
 def _narrowed(frame: Frame, covariance: Floats) -> Bools:
-    """The targets whose sd is at most halved."""
+    """The targets whose sd is more than halved."""
     return quadratic(covariance, frame.axes) < 1 / 4

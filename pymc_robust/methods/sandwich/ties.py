@@ -6,6 +6,7 @@ The estimate then takes one value in nearly every sample, so it has no standard 
 import numpy as np
 
 from pymc_robust.methods.sandwich.problem import Problem
+from pymc_robust.model.surface import surface
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.maximise import maximise
@@ -31,12 +32,7 @@ def check_ties(problem: Problem, frame: Frame, variability: Floats, most: float)
     sds = np.sqrt(np.diag(variability).clip(1e-12))
     step = NEAR * min(float(sds.max()), 1)
 
-    def height(z: Floats) -> tuple[float, Floats]:
-        (terms, data), (priors, prior) = (
-            gradient(frame.point(z)) for gradient in (objective.gradient, objective.prior_gradient)
-        )
-        return float(terms[rows.used].sum() + priors.sum()), (data + prior) @ frame.basis
-
+    height = surface(objective, frame.center, frame.basis, None, True)
     identity = np.eye(frame.size)
     with np.errstate(all="ignore"):
         top = maximise(height, 0 * sds, identity, step / 10, 3, 100 + 20 * frame.size).point
