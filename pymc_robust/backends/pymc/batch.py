@@ -61,9 +61,7 @@ def batch_density(
 
 def is_uncompiled(objective: PyMCObjective) -> bool:
     """Whether `densities` needs no compiler. Then one row of weights may serve every point."""
-    return (
-        len(objective.rows) <= MOST_UNCOMPILED and not objective.graph.data_gradient.needs_compiler
-    )
+    return len(objective.rows) <= MOST_UNCOMPILED and not objective.graph.data_chain.needs_compiler
 
 
 def densities(objective: PyMCObjective, weights: Floats) -> Density:

@@ -1,4 +1,4 @@
-"""Symbolic terms differentiated: their weighted sum's gradient, and each one's own score."""
+"""Symbolic expressions differentiated by PyTensor."""
 
 import gc
 from collections.abc import Iterator
@@ -6,27 +6,11 @@ from contextlib import contextmanager
 
 import pytensor.tensor as pt
 from pytensor import config
-from pytensor.compile import optdb
 from pytensor.gradient import NullTypeGradError, grad
-from pytensor.graph import FunctionGraph, Variable, ancestors, graph_replace
-from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph import Variable, ancestors, graph_replace
 
 from pymc_robust.backends.pymc.interpreter import Program
 from pymc_robust.refusal import Refusal
-
-# These rewrites keep a derivative from turning into NaN, in the unused branch of a switch or in a
-# ratio that cancels. All of `canonicalize` takes twice as long.
-GUARDS = [
-    "local_mul_switch_sink",
-    "local_div_switch_sink",
-    "local_second_sink",
-    "local_useless_fill",
-    "local_dimshuffle_lift",
-    "local_mul_canonizer",
-    "local_neg_to_mul",
-    "local_pow_canonicalize",
-    "constant_folding",
-]
 
 
 @contextmanager
@@ -55,35 +39,35 @@ class NoGradient(Refusal):
 
 
 @without_compiler
-def gradient_program(stages: list[list[Variable]], terms: list[Variable]) -> Program:
-    """Given weights in a third stage: the terms, and their weighted sum's gradient."""
-    weights, total = weighted_total(terms)
-    return Program([*stages, weights], _guarded([*terms, *gradients_of(total, stages[1])]))
+def pullback_program(
+    stages: list[list[Variable]], inputs: list[Variable], outputs: list[Variable]
+) -> Program:
+    """Given weights in a further stage: the gradient of the outputs' weighted sum."""
+    weights, total = _inner_product(outputs)
+    return Program([*stages, weights], gradients_of(total, inputs))
 
 
 @without_compiler
-def scores_program(stages: list[list[Variable]], terms: list[Variable]) -> Program:
-    """Differentiate Σ wᵢ·termᵢ along a direction, the third stage, and then by the weights.
+def pushforward_program(
+    stages: list[list[Variable]], inputs: list[Variable], outputs: list[Variable]
+) -> Program:
+    """Differentiate Σ wᵢ·outputᵢ along a direction, a further stage, and then by the weights.
 
     PyTensor's `pushforward_through_pullback` is the same idea, but it drops derivatives where
     one variable's gradient is an intermediate of another's. A scalar cost cannot do that.
     """
-    direction = [pt.tensor(dtype="float64", shape=value.type.shape) for value in stages[1]]
-    weights = [pt.tensor(dtype="float64", shape=term.type.shape) for term in terms]
-    total = pt.add(*((w * term).sum() for w, term in zip(weights, terms, strict=True)))
-    gradients = gradients_of(total, stages[1])
-    slope = pt.add(*((g * v).sum() for g, v in zip(gradients, direction, strict=True)))
+    weights, total = _inner_product(outputs)
+    direction, slope = _inner_product(gradients_of(total, inputs))
     # The slope is linear in the weights, except that a product's gradient tests them for 0.
     tests = [v for v in ancestors([slope]) if getattr(v.type, "dtype", None) == "bool"]
     scores = _differentiate(slope, weights, tests)
-    blanks = {w: pt.ones_like(term) for w, term in zip(weights, terms, strict=True)}
-    return Program([*stages, direction], _guarded(graph_replace(scores, blanks, strict=False)))
+    blanks = {w: pt.ones_like(output) for w, output in zip(weights, outputs, strict=True)}
+    return Program([*stages, direction], graph_replace(scores, blanks, strict=False))
 
 
-def _guarded(outputs: list[Variable]) -> list[Variable]:
-    graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
-    optdb["canonicalize"].query(RewriteDatabaseQuery(include=GUARDS)).rewrite(graph)
-    return list(graph.outputs)
+def _inner_product(variables: list[Variable]) -> tuple[list[Variable], Variable]:
+    weights = [pt.tensor(dtype="float64", shape=v.type.shape) for v in variables]
+    return weights, pt.add(*((w * v).sum() for w, v in zip(weights, variables, strict=True)))
 
 
 def weighted_total(terms: list[Variable]) -> tuple[list[Variable], Variable]:

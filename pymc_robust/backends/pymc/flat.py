@@ -12,6 +12,7 @@ from pymc_robust.numerics.arrays import Floats
 # A batch of points has arrays of about this many numbers, which stay in the processor's cache. On
 # large data a few points still share each pass over the predictors, up to the second size.
 CACHED_CELLS, MOST_CELLS, LEAST_POINTS = 60_000, 1_000_000, 8
+SMALL = 2000  # Under this size, NumPy's overhead costs more than a pass over an array.
 
 
 def batch_size(widest: int) -> int:
@@ -22,6 +23,13 @@ def batch_size(widest: int) -> int:
 def batches(count: int, size: int) -> list[slice]:
     """Consecutive slices of this size."""
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def filled(x: Any, shape: tuple[int, ...]) -> Any:
+    """A number or an array, broadcast. For a small shape, a copy is quicker than a view."""
+    if getattr(x, "shape", None) == shape:
+        return x
+    return np.full(shape, x) if prod(shape) < SMALL else np.broadcast_to(x, shape)
 
 
 def unflatten(flat: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:

@@ -26,13 +26,9 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorVariable
 
+from pymc_robust.backends.pymc.chain import Chain
 from pymc_robust.backends.pymc.density import tensor
-from pymc_robust.backends.pymc.derivatives import (
-    gradient_program,
-    is_discrete,
-    scores_program,
-    without_compiler,
-)
+from pymc_robust.backends.pymc.derivatives import is_discrete, without_compiler
 from pymc_robust.backends.pymc.entries import entries_of
 from pymc_robust.backends.pymc.interpreter import Program, inline
 from pymc_robust.backends.pymc.likelihood import find_imputed, find_inputs
@@ -165,24 +161,14 @@ class Graph:
         return Program(self.stages, [*self.data_terms, *self.prior_terms])
 
     @cached_property
-    def data_gradient(self) -> Program:
-        """Given weights in a third stage: the data terms, and their weighted sum's gradient."""
-        return gradient_program(self.stages, self.data_terms)
+    def data_chain(self) -> Chain:
+        """The derivatives of the data's `terms`."""
+        return Chain(self.terms, slice(len(self.data_terms)))
 
     @cached_property
-    def prior_gradient(self) -> Program:
-        """As `data_gradient`, for the prior's terms."""
-        return gradient_program(self.stages, self.prior_terms)
-
-    @cached_property
-    def data_scores(self) -> Program:
-        """Given a direction in a third stage: every data term's derivative along it."""
-        return scores_program(self.stages, self.data_terms)
-
-    @cached_property
-    def prior_scores(self) -> Program:
-        """As `data_scores`, for the prior's terms."""
-        return scores_program(self.stages, self.prior_terms)
+    def prior_chain(self) -> Chain:
+        """The derivatives of the prior's `terms`."""
+        return Chain(self.terms, slice(len(self.data_terms), None))
 
     @cached_property
     @without_compiler
@@ -244,7 +230,7 @@ class Graph:
             # PyMC's `find_rng_nodes` misses the generators of `pymc.dims` variables.
             generators = [v for v in graph_inputs(draws) if isinstance(v.type, RandomType)]
             self._programs[key] = Program([*self.stages, generators], draws)
-        return self._programs[key], self._programs[key].last_stage_size
+        return self._programs[key], len(self._programs[key].stages[-1])
 
     def by_value(self, variables: Sequence[Variable], given: Sequence[Variable]) -> list[Variable]:
         """Replace the `given` random variables by their values, wherever `variables` use them."""

@@ -6,7 +6,7 @@ input that it depends on has changed. All the directions at one θ thus share it
 PyTensor's own uncompiled mode has neither the stages nor a way to take many points at once.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial, reduce
 from operator import itemgetter
@@ -16,7 +16,7 @@ import numpy as np
 import pytensor
 import pytensor.scalar as ps
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import Apply, FunctionGraph, Variable
+from pytensor.graph import Apply, FunctionGraph, Variable, ancestors
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import MergeOptimizer
@@ -57,10 +57,9 @@ class Program:
         slot = {v: i for i, v in enumerate(variables)}
         self.shared = [v for v in graph.inputs if v not in given and not isinstance(v, Constant)]
         self._blank = [v.data if isinstance(v, Constant) else None for v in slot]
-        self._inputs = [[slot[v] for v in stage] for stage in (self.shared, *stages)]
-        self._outputs = [slot[v] for v in graph.outputs]
-        self._padded: set[int] = set()
-        self.last_stage_size = len(self._inputs[-1])
+        self.stages, self.outputs, self.slot = [self.shared, *stages], list(graph.outputs), slot
+        self._inputs = [[slot[v] for v in stage] for stage in self.stages]
+        self.varying: set[Variable] = set()
 
         stage_of: dict[Variable, int] = dict(given)
         nodes: list[list[Apply]] = [[] for _ in self._inputs]
@@ -68,43 +67,57 @@ class Program:
             number = max((stage_of.get(v, 0) for v in node.inputs), default=0)
             stage_of.update(dict.fromkeys(node.outputs, number))
             nodes[number].append(node)
-        ordered = [node for stage in nodes for node in stage]
+        self.functions = {node: _implement(node) for stage in nodes for node in stage}
+        self._schedule(nodes, self.outputs)
+
+    def _schedule(self, nodes: list[list[Apply]], kept: Collection[Variable]) -> None:
+        slot, ordered = self.slot, [node for stage in nodes for node in stage]
         last_use = {v: node for node in ordered for v in node.inputs}
-        self.needs_compiler = any(map(_needs_compiler, ordered))
-        self._nodes, self._slot = nodes, slot
-        self._stacks: dict[tuple[int, ...], Program] = {}
 
         def step(node: Apply) -> Step:
             """A node's function, its inputs' reader, its output slots and the slots to free."""
             output = slot[node.outputs[0]] if node.nout == 1 else [slot[v] for v in node.outputs]
-            spent = [slot[v] for v in node.inputs if last_use[v] is node and v not in graph.outputs]
-            return _implement(node), _reader([slot[v] for v in node.inputs]), output, spent
+            spent = [slot[v] for v in node.inputs if last_use[v] is node and v not in kept]
+            return self.functions[node], _reader([slot[v] for v in node.inputs]), output, spent
 
-        self._steps = [[step(node) for node in stage] for stage in nodes]
+        self.nodes, self._steps = nodes, [[step(node) for node in stage] for stage in nodes]
+        self.needs_compiler = any(map(_needs_compiler, ordered))
+        self._outputs = [(slot[v], False) for v in self.outputs]
+        self._stacks: dict[tuple[int, ...], Program] = {}
+
+    def part(self, outputs: list[Variable], kept: Collection[Variable]) -> "Program":
+        """The work for some outputs, from this program's states. It leaves `kept` in them."""
+        other, needed = copy(self), {v.owner for v in ancestors(outputs)}
+        other.outputs = outputs
+        other._schedule([[n for n in stage if n in needed] for stage in self.nodes], kept)
+        return other
 
     def stacked(self, *stages: int) -> "Program":
         """The same program, where the inputs of some stages have one more axis in front.
 
         It continues from this program's earlier states. An output that depends on none of those
-        inputs has a first axis of length 1.
+        inputs has a first axis of length 1. Its `varying` has the variables that get that axis, or
+        nothing if their shapes may differ, so that they are held as lists.
         """
         if stages not in self._stacks:
             self._stacks[stages] = other = copy(self)
-            other._steps, stacked = self._stacked(stages, True) or self._stacked(stages, False)
-            other._padded = {position for position in self._outputs if position not in stacked}
+            found = self._stacked(stages, True)
+            other._steps, stacked = found or self._stacked(stages, False)
+            other._outputs = [(self.slot[v], v not in stacked) for v in self.outputs]
+            other.varying = stacked if found else set()
         return self._stacks[stages]
 
     def _stacked(self, stages: Sequence[int], arrays: bool) -> Any:
-        """The steps, and the slots that they stack: as `arrays` if that is safe, or as lists."""
-        stacked = {position for stage in stages for position in self._inputs[stage]}
+        """The steps, and the variables that they stack: as `arrays` if that is safe, or lists."""
+        stacked = {variable for stage in stages for variable in self.stages[stage]}
         steps: list[list[Step]] = [[] for _ in self._steps]
-        for nodes, old, new in zip(self._nodes, self._steps, steps, strict=True):
+        for nodes, old, new in zip(self.nodes, self._steps, steps, strict=True):
             for node, (single, *rest) in zip(nodes, old, strict=True):
-                own, function = [self._slot[v] in stacked for v in node.inputs], single
+                own, function = [v in stacked for v in node.inputs], single
                 if arrays and any(own) and stacking.reads_only_shape(node, own):
                     function = partial(_of_first, single)
                 elif any(own):
-                    stacked.update(self._slot[v] for v in node.outputs)
+                    stacked.update(node.outputs)
                     if not arrays:
                         function = stacking.one_by_one(node, own, single, list)
                     elif found := stacking.at_once(node, own, single):
@@ -153,11 +166,13 @@ class Program:
         """Run the last stage, and return the outputs. They may be views: do not write to them."""
         if len(self._steps) > 1:
             state = self.advance(state, len(self._steps) - 1, values)
+        return self.read(state)
+
+    def read(self, state: State) -> list[Any]:
+        """The outputs, from the state after the last stage."""
         return [
-            np.asarray(state[position])[None]
-            if position in self._padded
-            else _as_array(state[position])
-            for position in self._outputs
+            np.asarray(state[position])[None] if padded else _as_array(state[position])
+            for position, padded in self._outputs
         ]
 
 

@@ -1,7 +1,7 @@
 """A PyMC model as an objective."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -11,8 +11,9 @@ from pymc.model import BaseModel
 from pytensor.graph import Variable, ancestors
 
 from pymc_robust.backends.pymc.bambi import is_bambi, read_bambi
+from pymc_robust.backends.pymc.chain import Chain, Linearised
 from pymc_robust.backends.pymc.derivatives import is_discrete
-from pymc_robust.backends.pymc.flat import batch_size, batches, flatten, unflatten
+from pymc_robust.backends.pymc.flat import batch_size, batches, filled, flatten, unflatten
 from pymc_robust.backends.pymc.graph import Graph
 from pymc_robust.backends.pymc.guard import refuse_changed, refuse_curved
 from pymc_robust.backends.pymc.inputs import inputs_at
@@ -82,7 +83,7 @@ class PyMCObjective(Objective):
             )
         self._started: dict[Program, State] = {}
         self._bound: dict[Program, State] = {}
-        self._verified: set[Program] = set()
+        self._verified: set[Chain] = set()
         self._batches: dict[Program, int] = {}
 
         observed = graph.observations.finish(graph.observations.start())
@@ -160,27 +161,27 @@ class PyMCObjective(Objective):
 
     def gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The data terms, without `weights`, and the gradient of their weighted sum."""
-        terms, slope = self._gradient(self.graph.data_gradient, self.term_shapes, theta, weights)
+        terms, slope = self._gradient(self.graph.data_chain, self.term_shapes, theta, weights)
         return self._tempered(terms), self._tempered(slope)
 
     def prior_gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The prior's terms, one for each entry of each factor, and their sum's gradient."""
-        return self._gradient(self.graph.prior_gradient, self.prior_shapes, theta, weights)
+        return self._gradient(self.graph.prior_chain, self.prior_shapes, theta, weights)
 
     def scores(self, theta: Floats, directions: Floats | None = None) -> Floats:
         """Each data term's derivative (rows) along each direction (columns).
 
         `directions` has one direction in θ a column. By default they are θ's own axes.
         """
-        self._verify(self.graph.data_scores, self.graph.data_gradient, self.term_shapes, theta)
+        self._verify(self.graph.data_chain, self.term_shapes, theta)
         return self._tempered(
-            self._scores(self.graph.data_scores, len(self.rows), theta, directions)
+            self._scores(self.graph.data_chain, self.term_shapes, theta, directions)
         )
 
     def prior_scores(self, theta: Floats, directions: Floats | None = None) -> Floats:
         """As `scores`, for the prior's terms."""
-        self._verify(self.graph.prior_scores, self.graph.prior_gradient, self.prior_shapes, theta)
-        return self._scores(self.graph.prior_scores, self.prior_size, theta, directions)
+        self._verify(self.graph.prior_chain, self.prior_shapes, theta)
+        return self._scores(self.graph.prior_chain, self.prior_shapes, theta, directions)
 
     def densities(self, weights: Floats) -> Density:
         """From rows of θ to their log posteriors and gradients, each under its row of weights."""
@@ -330,13 +331,22 @@ class PyMCObjective(Objective):
             theta[..., p.where].reshape(theta.shape[:-1] + p.value_shape) for p in self.parameters
         ]
 
+    def _linearised(self, chain: Chain, theta: Floats) -> Linearised:
+        return chain.at(self.bind(self.graph.terms), self.split(theta), theta.ndim == 2)
+
     def _gradient(
-        self, program: Program, shapes: list[tuple[int, ...]], theta: Floats, weights: Floats | None
+        self, chain: Chain, shapes: list[tuple[int, ...]], theta: Floats, weights: Floats | None
     ) -> tuple[Floats, Floats]:
-        parts = [*map(np.ones, shapes)] if weights is None else unflatten(weights, shapes)
-        outputs = _for(program, theta).finish(self.state_at(program, theta), parts)
-        count, lead = len(shapes), theta.shape[:-1]
-        return flatten(outputs[:count], lead), flatten(outputs[count:], lead)
+        if theta.ndim == 2 and not chain.stackable:
+            each = (self._gradient(chain, shapes, point, weights) for point in theta)
+            return tuple(map(np.array, zip(*each, strict=True)))  # type: ignore[return-value]
+        found, slopes = self._linearised(chain, theta), np.zeros(np.atleast_2d(theta).shape)
+        parts = [1.0] * len(shapes) if weights is None else unflatten(weights, shapes)
+        parts = [filled(x, (len(slopes), *s)) for x, s in zip(parts, shapes, strict=True)]
+        for p, slope in zip(self.parameters, found.pull(parts), strict=True):
+            if slope is not None:
+                slopes[:, p.where] = slope.reshape(len(slopes), p.size)
+        return flatten(found.outputs, theta.shape[:-1]), slopes.reshape(theta.shape)
 
     def _tempered(self, values: Floats) -> Floats:
         """Multiply a new array by the learning rate that the model itself lacks."""
@@ -350,22 +360,20 @@ class PyMCObjective(Objective):
             self._batches[program] = batch_size(widest)
         return self._batches[program]
 
-    def _verify(
-        self, scores: Program, gradient: Program, shapes: list[tuple[int, ...]], theta: Floats
-    ) -> None:
+    def _verify(self, chain: Chain, shapes: list[tuple[int, ...]], theta: Floats) -> None:
         """On first use, refuse scores that do not add up to the gradient, variable by variable."""
-        if scores in self._verified:
+        if chain in self._verified:
             return
-        self._verified.add(scores)
+        self._verified.add(chain)
         theta = np.atleast_2d(theta)[0]
         rng, count = np.random.default_rng(0), sum(map(prod, shapes))
         # Uneven weights also catch a score that was given to the wrong term.
         weights, steps = rng.uniform(1, 2, count), rng.uniform(1, 2, self.size)
-        total = self._gradient(gradient, shapes, theta, weights)[1] * steps
+        total = self._gradient(chain, shapes, theta, weights)[1] * steps
         owned = np.zeros((self.size, len(self.parameters)))
         for column, parameter in enumerate(self.parameters):
             owned[parameter.where, column] = 1
-        parts = weights[:, None] * self._scores(scores, count, theta, steps[:, None] * owned)
+        parts = weights[:, None] * self._scores(chain, shapes, theta, steps[:, None] * owned)
         found, sizes = parts.sum(axis=0), np.abs(parts).sum(axis=0)
         wanted = np.array([total[parameter.where].sum() for parameter in self.parameters])
         # The largest variable's share allows for scores that cancel to rounding error.
@@ -381,20 +389,23 @@ class PyMCObjective(Objective):
             )
 
     def _scores(
-        self, program: Program, count: int, theta: Floats, directions: Floats | None
+        self, chain: Chain, shapes: list[tuple[int, ...]], theta: Floats, directions: Floats | None
     ) -> Floats:
-        columns = np.eye(self.size) if directions is None else np.moveaxis(directions, -1, 0)
-        scores = np.empty((len(columns), *theta.shape[:-1], count))
-        if theta.ndim == 1:
-            state = self.state_at(program, theta)
-            for i in batches(len(columns), self.batch_size):
-                parts = program.stacked(3).finish(state, self._parts(columns[i]))
-                flatten(parts, (len(columns[i]),), scores[i])
-        else:
-            stacked = program.stacked(2) if columns.ndim == 2 else program.stacked(2, 3)
-            state = stacked.advance(self.bind(program), 2, self.split(theta))
-            for own, direction in zip(scores, columns, strict=True):
-                flatten(stacked.finish(state, self._parts(direction)), (len(theta),), own)
+        directions = np.eye(self.size) if directions is None else directions
+        if theta.ndim == 2:
+            directions = np.broadcast_to(directions, (len(theta), *directions.shape[-2:]))
+            if not chain.stackable:
+                return np.array(list(map(partial(self._scores, chain, shapes), theta, directions)))
+        columns, found = np.moveaxis(directions, -1, 0), self._linearised(chain, theta)
+        scores = np.empty((*columns.shape[:-1], sum(map(prod, shapes))))
+        # At one θ, several directions go through together. At several, one direction does.
+        for i in batches(len(columns), self.batch_size) if theta.ndim == 1 else range(len(columns)):
+            parts = found.push([x if x.any() else None for x in self._parts(columns[i])])
+            out = scores[i]
+            parts = [
+                np.zeros((1, *s)) if x is None else x for x, s in zip(parts, shapes, strict=True)
+            ]
+            flatten(parts, out.shape[:1], out)
         return np.moveaxis(scores, 0, -1)
 
 

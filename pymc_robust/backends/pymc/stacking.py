@@ -57,8 +57,7 @@ def at_once(node: Apply, stacked: Sequence[bool], single: Function) -> Function 
         axes, dtype = tuple(axis + 1 for axis in own), node.outputs[0].type.dtype
         return lambda x: _REDUCTIONS[type(op)].reduce(x, axes, dtype)
     if isinstance(getattr(op, "core_op", op), Dot):
-        batched = all(stacked) or node.outputs[0].type.ndim > 2
-        return np.matmul if batched else _rows_times if stacked[0] else _times_columns
+        return product
     if isinstance(op, CumOp) and op.mode == "add":
         return lambda x: x.cumsum(axis=op.axis + 1)
     if isinstance(op, MakeVector):
@@ -94,10 +93,11 @@ def keeps_shape(node: Apply, stacked: Sequence[bool]) -> bool:
     if isinstance(node.op, Elemwise | CheckAndRaise | ScalarFromTensor | AdvancedIncSubtensor):
         return True
     varying = [*(v for v, own in zip(node.inputs, stacked, strict=True) if own), *node.outputs]
-    return all(map(_is_real, varying)) and not isinstance(node.op, HasInnerGraph | Unique)
+    return all(map(is_real, varying)) and not isinstance(node.op, HasInnerGraph | Unique)
 
 
-def _is_real(variable: Variable) -> bool:
+def is_real(variable: Variable) -> bool:
+    """Whether a variable is a dense array of real numbers."""
     return isinstance(variable.type, DenseTensorType) and variable.type.dtype.startswith("float")
 
 
@@ -113,10 +113,11 @@ def _trailing(single: Function, stacks: Sequence[np.ndarray], index: Sequence[An
     return np.moveaxis(single(*(np.moveaxis(x, 0, -1) for x in stacks), *index), -1, 0)
 
 
-def _rows_times(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    count, rows, inner = stack.shape
-    return (stack.reshape(count * rows, inner) @ matrix).reshape(count, rows, matrix.shape[1])
-
-
-def _times_columns(matrix: np.ndarray, stack: np.ndarray) -> np.ndarray:
-    return _rows_times(stack.mT, matrix.T).mT
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """As `np.matmul`, but one matrix times a stack is read only once."""
+    if left.ndim == 2 < right.ndim == 3:
+        return product(right.mT, left.T).mT
+    if left.ndim == 3 > right.ndim == 2:
+        count, rows, inner = left.shape
+        return (left.reshape(count * rows, inner) @ right).reshape(count, rows, right.shape[1])
+    return left @ right
