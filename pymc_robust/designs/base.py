@@ -13,7 +13,7 @@ from pymc_robust.designs.kernels import Identity, Kernel, mean_weights
 from pymc_robust.designs.resampling import Exchangeable, Resampler
 from pymc_robust.designs.rows import Rows
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.linalg import symmetric
+from pymc_robust.numerics.linalg import along_rows, symmetric
 from pymc_robust.refusal import Refusal
 
 # With fewer units, a variance estimate is off by a factor of 3 in over a tenth of samples.
@@ -59,6 +59,15 @@ class Grouping:
         """The matrix from terms to one copy of each unit."""
         return self.summing(self.index)
 
+    def totals(self, values: Floats) -> Floats:
+        """`sums` times a matrix with one row a term, or times each in a stack. It may be a view."""
+        return values if self._is_identity else along_rows(self.sums, values)
+
+    @cached_property
+    def _is_identity(self) -> bool:
+        single = self.merged is None and (self.copies == 1).all()
+        return bool(single and np.array_equal(self.index, np.arange(len(self.index))))
+
     @property
     def weights(self) -> Kernel:
         """K, whether or not the units are independent."""
@@ -91,11 +100,13 @@ class Grouping:
 
     def covariance(self, values: Floats) -> Floats:
         """Estimate the covariance of the sum of `values`, given for one copy of each unit."""
-        return values.T @ (self.copies[:, None] * self.weights.times(values))
+        if self.kernel is None:
+            return self.independent_covariance(values)
+        return values.T @ (self.copies[:, None] * self.kernel.times(values))
 
     def independent_covariance(self, values: Floats) -> Floats:
         """Estimate that covariance as if the units were independent."""
-        return values.T @ (self.copies[:, None] * values)
+        return values.T @ (values if (self.copies == 1).all() else self.copies[:, None] * values)
 
 
 @dataclass(frozen=True)
@@ -131,7 +142,7 @@ class Units:
 
     def unit_scores(self, scores: Floats) -> list[Floats]:
         """For each grouping, the terms' scores summed within units and centred."""
-        return [grouping.centred(grouping.sums @ scores) for grouping in self.groupings]
+        return [grouping.centred(grouping.totals(scores)) for grouping in self.groupings]
 
     def covariance(
         self, values: Sequence[Floats], factors: Sequence[float] | None = None

@@ -86,6 +86,9 @@ def _splits_rows(objective: Objective, theta: Floats, parameter: Parameter, axis
     first, second = objective.scores(theta, directions)[objective.rows.used].T
     touched = (second != 0) & np.isfinite(first + second)
     ratio = np.arctan(first[touched] / second[touched])
+    # Most variables are not effects, and some of the rows show it.
+    if (np.diff(np.sort(ratio[: 4 * len(places) + 1000])) > SAME_RATIO).sum() > 2 * len(places):
+        return False
     order = np.argsort(ratio)
     starts = np.flatnonzero(np.diff(ratio[order], prepend=-np.inf) > SAME_RATIO)
     if not MIN_UNITS <= len(starts) <= len(places) + 1:

@@ -18,7 +18,7 @@ from pymc_robust.model.provenance import (
     made_by,
 )
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.draws import quantiles, split_rhat
+from pymc_robust.numerics.draws import quantiles, split_rhat, spread_over
 from pymc_robust.refusal import Refusal, quoted
 
 # Fewer draws leave over 7% of Monte Carlo error in an sd.
@@ -78,9 +78,12 @@ class Fit[O: Objective]:
     def rhat(self) -> Floats:
         """Split R-hat for each entry of θ: the larger of its location's and its spread's."""
         chains = self.theta.reshape(self.posterior.sizes["chain"], -1, self.objective.size)
-        spread = np.abs(chains - quantiles(self.theta, [0.5]))
+        medians, found = quantiles(self.theta[spread_over(len(self.theta), 500)], [0.5]), []
+        for start in range(0, self.objective.size, 50):  # So many stay in the processor's cache.
+            own, median = chains[..., start : start + 50], medians[:, start : start + 50]
+            found.append(np.fmax(split_rhat(own), split_rhat(np.abs(own - median))))
         # A discrete entry may rightly never move. If it sticks, the continuous ones show it.
-        return np.where(self.objective.discrete, 1, np.fmax(split_rhat(chains), split_rhat(spread)))
+        return np.where(self.objective.discrete, 1, np.concatenate(found))
 
     def refuse_dropped(self, design: Any) -> None:
         """Refuse to forget, by default, the design that this fit was made under."""

@@ -15,7 +15,8 @@ from pymc_robust.refusal import Refusal, quoted
 # For some variables, why entries are not corrected, as a key of `status.WHY`, and which those are.
 type Doubts = dict[str, tuple[str, Bools]]
 
-MOST_CELLS = 1_000_000  # A batch of points gives at most this many numbers, unless one point does.
+# A batch of points holds at most this many numbers in an array, unless one point does.
+MOST_CELLS = 1_000_000
 
 
 @runtime_checkable
@@ -97,6 +98,10 @@ class Objective(Protocol):
         for rows, (terms, priors) in self.batches(self.terms, points):
             found[rows] = terms.sum(axis=1) + priors
         return found
+
+    def log_likelihoods(self, points: Floats) -> Floats:
+        """The sum of the data terms at each row."""
+        return np.concatenate([x.sum(axis=1) for _, (x, _) in self.batches(self.terms, points)])
 
     def totals(
         self, gradient: Callable[..., Any], points: Floats, weights: Floats | None = None

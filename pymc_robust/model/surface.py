@@ -1,5 +1,7 @@
 """An objective as a function of whitened coordinates, for an optimiser."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pymc_robust.model.objective import Objective
@@ -22,5 +24,22 @@ def surface(
                 factors, slope = objective.prior_gradient(theta)
                 value, gradient = value + factors.sum(), gradient + slope
             return float(value), gradient @ basis
+
+    return evaluate
+
+
+def surface_at_rows(
+    objective: Objective, center: Floats, basis: Floats, prior: bool
+) -> Callable[[Floats], tuple[Floats, Floats]]:
+    """As `surface` with no weights, for rows of z."""
+
+    def evaluate(z: Floats) -> tuple[Floats, Floats]:
+        theta = center + z @ basis.T
+        with np.errstate(all="ignore"):
+            values, gradients = objective.totals(objective.gradient, theta)
+            if prior:
+                priors, slopes = objective.totals(objective.prior_gradient, theta)
+                values, gradients = values + priors, gradients + slopes
+            return values, gradients @ basis
 
     return evaluate

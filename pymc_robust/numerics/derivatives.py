@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -72,23 +73,30 @@ def regress(z: Floats, gradients: Floats) -> LinearFit:
 
 def local_curvature(gradient: Callable[[Floats], Floats], size: int, step: float = 1e-3) -> Floats:
     """Minus the Hessian at z = 0, by central differences of the gradient."""
-    columns = np.array([gradient(-axis) - gradient(axis) for axis in step * np.eye(size)])
-    return (columns + columns.T) / (4 * step)
+    return curvature_from_rows(lambda rows: np.array([gradient(z) for z in rows]), size, step)
 
 
-def has_jump(gradient: Callable[[Floats], Floats], start: Floats, end: Floats) -> bool:
-    """Whether a gradient jumps on a segment. A smooth one straightens as the segment shrinks."""
+def curvature_from_rows(gradients: Callable[[Floats], Floats], size: int, step: float) -> Floats:
+    """As `local_curvature`, where `gradients` takes rows of z."""
+    behind, ahead = np.split(gradients(step * np.vstack([-np.eye(size), np.eye(size)])), 2)
+    return ((behind - ahead) + (behind - ahead).T) / (4 * step)
+
+
+def has_jump(gradients: Callable[[Floats], Floats], start: Floats, end: Floats) -> bool:
+    """Whether a gradient jumps on any segment. A smooth one straightens as a segment shrinks.
+
+    Each row of `start` and `end` is a segment, and `gradients` takes rows too.
+    """
     # Equal jumps often fall evenly on both sides of the midpoint, so cut at the golden section.
-    share = (3 - np.sqrt(5)) / 2
-    first, last = gradient(start), gradient(end)
+    share, length = (3 - np.sqrt(5)) / 2, partial(np.linalg.norm, axis=1)
+    first, last = np.split(gradients(np.vstack([start, end])), 2)
     for _ in range(JUMP_CUTS):
         middle = start + share * (end - start)
-        between = gradient(middle)
-        off_chord = 2 * np.linalg.norm(first + share * (last - first) - between)
-        if not off_chord > MIN_NONLINEARITY * np.linalg.norm(last - first) + 1e-9:
+        between = gradients(middle)
+        off_chord = 2 * length(first + share * (last - first) - between)
+        if not (bent := off_chord > MIN_NONLINEARITY * length(last - first) + 1e-9).any():
             return False
-        if np.linalg.norm(between - first) / share > np.linalg.norm(last - between) / (1 - share):
-            end, last = middle, between
-        else:
-            start, first = middle, between
+        early = (length(between - first) / share > length(last - between) / (1 - share))[:, None]
+        start, end = np.where(early, [start, middle], [middle, end])[:, bent]
+        first, last = np.where(early, [first, between], [between, last])[:, bent]
     return True

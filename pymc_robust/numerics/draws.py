@@ -44,8 +44,14 @@ def quantiles(draws: Floats, levels: list[float]) -> Floats:
     """As `np.quantile` down the columns. Sorting them is several times as fast as its selection."""
     ordered = np.array(draws.T, order="C")
     ordered.sort()
-    below, share = np.divmod(np.multiply(levels, len(draws) - 1), 1)
-    low, high = (ordered[:, (below + i).astype(int).clip(max=len(draws) - 1)] for i in (0, 1))
+    return sorted_quantiles(ordered, levels)
+
+
+def sorted_quantiles(ordered: Floats, levels: list[float]) -> Floats:
+    """As `quantiles`, from one sorted row for each column of the draws."""
+    last = ordered.shape[1] - 1
+    below, share = np.divmod(np.multiply(levels, last), 1)
+    low, high = (ordered[:, (below + i).astype(int).clip(max=last)] for i in (0, 1))
     return (low + share * (high - low)).T
 
 

@@ -67,7 +67,9 @@ class Frame:
 
     def point(self, z: Floats) -> Floats:
         """θ at z, or at each row of z."""
-        return self.center + z @ self.basis.T
+        theta = z @ self.basis.T
+        theta += self.center
+        return theta
 
     def coordinates(self, theta: Floats) -> Floats:
         """The z of θ, or of each row of θ."""

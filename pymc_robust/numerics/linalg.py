@@ -39,11 +39,11 @@ def quadratic(matrix: Floats, vectors: Floats) -> Floats:
 
 def along_rows(sparse: Any, matrix: Floats) -> Floats:
     """A sparse matrix times a matrix, or times each in a stack."""
-    if matrix.ndim == 2:
+    if matrix.ndim == 2 and matrix.flags.c_contiguous:
         return sparse @ matrix
-    flat = matrix.mT.reshape(-1, matrix.shape[1])
+    flat = matrix.mT.reshape(-1, matrix.shape[-2])
     columns = np.array([sparse @ x for x in flat]) if flat.shape[1] > LONG else (sparse @ flat.T).T
-    return columns.reshape(len(matrix), matrix.shape[2], -1).mT
+    return columns.reshape(*matrix.mT.shape[:-1], sparse.shape[0]).mT
 
 
 def normalised(rows: Floats) -> Floats:

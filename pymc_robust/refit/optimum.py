@@ -1,16 +1,17 @@
 """A model's maximum on the full data, and coordinates that whiten its bootstrap distribution."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.designs import Units
-from pymc_robust.model.surface import surface
+from pymc_robust.model.surface import surface, surface_at_rows
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.derivatives import has_jump, local_curvature
+from pymc_robust.numerics.derivatives import curvature_from_rows, has_jump
 from pymc_robust.numerics.linalg import apply, normalised, positive_part, power
-from pymc_robust.numerics.maximise import Maximum, Surface, maximise
+from pymc_robust.numerics.maximise import Maximum, maximise
 from pymc_robust.refit.resampling import typical_point
 from pymc_robust.refusal import Refusal, quoted
 
@@ -100,7 +101,7 @@ def _maximise_whitened(
 ) -> tuple[Maximum, Floats]:
     """Alternate between maximising and whitening by the curvature, until both converge."""
     size, origin = objective.size, np.zeros(objective.size)
-    basis = np.diag(_scales(surface(objective, center, np.eye(size), None, prior), size))
+    basis = np.diag(_scales(objective, center, prior))
     least = []
     for done in range(MAX_ITERATIONS):
         here = surface(objective, center, basis, None, prior)
@@ -117,24 +118,25 @@ def _maximise_whitened(
     return Maximum(center, maximum.height, settled and maximum.converged), basis
 
 
-def _scales(function: Surface, size: int) -> Floats:
-    """For each entry, about the step at which the function's second difference is 1."""
-    height, scales = function(np.zeros(size))[0], np.ones(size)
-    for entry, axis in enumerate(np.eye(size)):
-        for _ in range(20):
-            step = scales[entry] * axis
-            difference = abs(function(step)[0] + function(-step)[0] - 2 * height)
-            scales[entry] /= np.fmin(np.sqrt(max(difference, 1)), MAX_SHRINK)
-            if difference < MAX_SHRINK**2:
-                break
+def _scales(objective: PyMCObjective, center: Floats, prior: bool) -> Floats:
+    """For each entry, about the step at which the log density's second difference is 1."""
+    heights = objective.logps if prior else objective.log_likelihoods
+    height, scales, left = heights(center[None]), np.ones(len(center)), np.arange(len(center))
+    for _ in range(20):
+        steps = np.diag(scales)[left]
+        with np.errstate(all="ignore"):
+            differences = np.abs(heights(center + steps) + heights(center - steps) - 2 * height)
+        scales[left] /= np.fmin(np.sqrt(np.maximum(differences, 1)), MAX_SHRINK)
+        if not len(left := left[~(differences < MAX_SHRINK**2)]):
+            break
     return scales
 
 
-def _curvature(function: Surface, size: int) -> Floats:
+def _curvature(gradients: Callable[[Floats], Floats], size: int) -> Floats:
     """Minus the Hessian, by differences over the longest step that stays in the support."""
     for step in STEPS:
         with np.errstate(all="ignore"):
-            curvature = local_curvature(lambda z: function(z)[1], size, step)
+            curvature = curvature_from_rows(gradients, size, step)
         if np.isfinite(curvature).all():
             return curvature
     return np.zeros((size, size))
@@ -143,7 +145,8 @@ def _curvature(function: Surface, size: int) -> Floats:
 def _total_curvature(
     objective: PyMCObjective, center: Floats, basis: Floats, prior: bool
 ) -> Floats:
-    data = _curvature(surface(objective, center, basis, None, False), objective.size)
+    function = surface_at_rows(objective, center, basis, False)
+    data = _curvature(lambda z: function(z)[1], objective.size)
     return data + _prior_curvature(objective, center, basis, prior)
 
 
@@ -155,8 +158,8 @@ def _prior_curvature(
         return np.zeros_like(basis)
     widths = np.linalg.norm(basis, axis=1)
 
-    def function(z: Floats) -> tuple[float, Floats]:
-        return 0.0, objective.prior_gradient(center + widths * z)[1] * widths
+    def function(z: Floats) -> Floats:
+        return objective.totals(objective.prior_gradient, center + widths * z)[1] * widths
 
     return normalised(basis).T @ _curvature(function, objective.size) @ normalised(basis)
 
@@ -165,18 +168,20 @@ def _check_maximum(
     objective: PyMCObjective, maximum: Maximum, basis: Floats, prior: bool, advice: str
 ) -> None:
     """Refuse a maximum unless the profile of each parameter falls on both sides of it."""
-    function = surface(objective, maximum.point, basis, None, prior)
+    function = surface_at_rows(objective, maximum.point, basis, prior)
 
-    def fall(step: Floats) -> float:
-        for reach in (1, *BEYOND):
-            found = maximum.height - function(reach * step)[0]
-            if not found < MIN_FALL:
-                kinked = reach == 1 or has_jump(lambda z: function(z)[1], step, reach * step)
-                return found if kinked else 0.0
+    def fall_beyond(step: Floats) -> float:
+        for reach in BEYOND:
+            if not (found := maximum.height - function(reach * step)[0][0]) < MIN_FALL:
+                return found if has_jump(lambda z: function(z)[1], step, reach * step) else 0.0
         return 0.0
 
+    steps = np.array([side * axis for axis in normalised(basis) for side in PROBES])
     with np.errstate(all="ignore"):
-        falls = np.array([[fall(side * axis) for side in PROBES] for axis in normalised(basis)])
+        falls = maximum.height - function(steps)[0]
+        for i in np.flatnonzero(falls < MIN_FALL):
+            falls[i] = fall_beyond(steps[[i]])
+    falls = falls.reshape(-1, len(PROBES))
     flat = (falls < MIN_FALL).any(axis=1)
     if maximum.converged and not flat.any():
         return

@@ -81,6 +81,7 @@ def bagging(n=500):
 
 
 if __name__ == "__main__":
+    pmr.sample_bootstrap, pmr.sample_bagged  # noqa: B018  Names are imported on first use.
     logging.getLogger("pymc").setLevel(logging.ERROR)
     for study in [f for f in (bootstrap, bagging) if f.__name__ in sys.argv] or (
         bootstrap,

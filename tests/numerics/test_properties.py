@@ -82,6 +82,6 @@ def test_a_direction_that_one_unit_informs_is_found(rng):
 @quick
 @given(generators)
 def test_only_a_kink_is_a_jump(rng):
-    y, ends = rng.uniform(-1, 1, 9), (-np.ones(1), np.ones(1))
-    assert has_jump(lambda x: np.sign(y - x).sum(keepdims=True), *ends)
-    assert not has_jump(lambda x: np.tanh(y - x).sum(keepdims=True), *ends)
+    y, ends = rng.uniform(-1, 1, 9), np.array([[[2.0], [-1]], [[3], [1]]])
+    assert has_jump(lambda x: np.sign(y - x).sum(axis=1, keepdims=True), *ends)
+    assert not has_jump(lambda x: np.tanh(y - x).sum(axis=1, keepdims=True), *ends)

@@ -146,9 +146,8 @@ class Chain:
         read = [output, *node.inputs[:reads]]
         self._kept.update(read if reads == node.nin else read[1:], [end])
         sources = [(i, self._slot[node.inputs[i]]) for i in active]
-        self._runs.append(
-            Elementwise(*self._slots([output, end]), rule, self._slots(read), sources)
-        )
+        own, last, *slots = self._slots([output, end, *read])
+        self._runs.append(Elementwise(own, last, rule, slots, sources))
         self.needs_compiler |= isinstance(rule, Symbolic) and rule.needs_compiler
 
     def _dense(self, variables: Iterable[Variable]) -> Iterator[Variable]:

@@ -47,9 +47,10 @@ def in_order_of(fit: Fit[PyMCObjective], design: Any) -> Fit[PyMCObjective]:
 
 
 def has_gradient(fit: Fit[PyMCObjective]) -> bool:
-    """Whether every operation between the continuous parameters and the density has one."""
+    """Whether every operation between the continuous parameters and the density gives scores."""
+    objective, point, none = fit.objective, fit.theta[0], np.empty((fit.objective.size, 0))
     try:
-        fit.objective.gradient(fit.theta[0]), fit.objective.prior_gradient(fit.theta[0])
+        objective.scores(point, none), objective.prior_scores(point, none)
     except NoGradient:
         return False
     return True

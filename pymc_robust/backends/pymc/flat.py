@@ -7,12 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from pymc_robust.model.objective import MOST_CELLS
 from pymc_robust.numerics.arrays import Floats
 
 # A batch of points has arrays of about this many numbers, which stay in the processor's cache. On
-# large data a few points still share each pass over the predictors, up to the second size.
-CACHED_CELLS, MOST_CELLS, LEAST_POINTS = 60_000, 1_000_000, 8
+# large data a few points still share each pass over the predictors, up to `MOST_CELLS`.
+CACHED_CELLS, LEAST_POINTS = 60_000, 8
 SMALL = 2000  # Under this size, NumPy's overhead costs more than a pass over an array.
+
+# Until glibc has freed one large block, it returns every batch's arrays to the system, and the next
+# batch spends a third of its time faulting them in again. This block is never touched.
+np.empty(30_000_000, np.uint8)
 
 
 def batch_size(widest: int) -> int:

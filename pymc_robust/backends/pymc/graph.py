@@ -19,7 +19,10 @@ from pytensor.graph import (
     graph_replace,
     rewrite_graph,
 )
+from pytensor.graph.basic import Constant
 from pytensor.graph.rewriting.basic import out2in
+from pytensor.scalar import Add, Mul, Sub
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_matrix_b_solve
 from pytensor.tensor.shape import Shape, Shape_i
@@ -320,4 +323,10 @@ def prepared(factors: list[Variable]) -> list[Variable]:
     rewrite_pregrad(graph)
     # A multivariate normal would otherwise solve for its rows one by one.
     out2in(batched_vector_b_solve_to_matrix_b_solve).rewrite(graph)
+    # Counts would otherwise be converted again at every θ.
+    for node in graph.toposort():
+        if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Mul | Add | Sub):
+            for i, v in enumerate(node.inputs):
+                if is_discrete(v) and node.out.dtype == "float64" and not isinstance(v, Constant):
+                    graph.change_node_input(node, i, v.astype("float64"), check=False)
     return list(graph.outputs)

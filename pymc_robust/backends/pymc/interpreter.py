@@ -27,7 +27,7 @@ from pytensor.tensor.math import All, Sum
 from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.utils import import_func_from_string
 
-from pymc_robust.backends.pymc import stacking
+from pymc_robust.backends.pymc import loops, stacking
 from pymc_robust.backends.pymc.precision import in_double_precision
 
 type State = list[Any]
@@ -120,6 +120,9 @@ class Program:
                     stacked.update(node.outputs)
                     if not arrays:
                         function = stacking.one_by_one(node, own, single, list)
+                    elif isinstance(single, loops.Loop) and single.keeps_shape(own):
+                        each = stacking.one_by_one(node, own, single, np.array)
+                        function = loops.Loop(node, own, Program, each)
                     elif found := stacking.at_once(node, own, single):
                         function = found
                     elif not stacking.keeps_shape(node, own):
@@ -206,7 +209,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _needs_compiler(node: Apply) -> bool:
-    """Whether a node is a loop. Loops are compiled: interpreted, they take seconds a call."""
+    """Whether a node is a loop. All but short ones are compiled, or they take seconds a call."""
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, Elemwise):
         return isinstance(op.scalar_op, ScalarLoop)
@@ -215,6 +218,8 @@ def _needs_compiler(node: Apply) -> bool:
 
 def _implement(node: Apply) -> Callable[..., Any]:
     op = node.op
+    if loops.is_plain(node):
+        return loops.Loop(node, [False] * node.nin, Program, _Compiled(node))
     if _needs_compiler(node):
         return _Compiled(node)
     if isinstance(op, Blockwise):

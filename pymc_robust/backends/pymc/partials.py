@@ -71,7 +71,7 @@ _LINEAR: dict[type, Partial] = {
     ps.Second: lambda i, *_: float(i),
     ps.Sign: lambda *_: 0.0,
 }
-_CURVED: dict[type, Partial] = {
+_CURVED: dict[type, Any] = {
     ps.Mul: lambda i, y, *x: reduce(times, x[:i] + x[i + 1 :], 1.0),
     ps.TrueDiv: lambda i, y, top, bottom: times(y, -1 / bottom) if i else 1 / bottom,
     ps.Pow: _power,

@@ -50,7 +50,7 @@ class Maxima:
     def __call__(self, seeds: list[int]) -> list[Draw]:
         """One draw for each seed."""
         rngs, size = [np.random.default_rng(seed) for seed in seeds], self.objective.size
-        weights = [self.resampling.resampler.dirichlet(rng) for rng in rngs]
+        weights = np.array([self.resampling.resampler.dirichlet(rng) for rng in rngs])
         noise = np.array([rng.normal(size=size) for rng in rngs])
         tilts, shifts = (noise @ matrix.T for matrix in self._prior_noise)
         starts, errors = np.zeros_like(tilts), np.full(len(seeds), np.inf)

@@ -1,12 +1,12 @@
 """A second-order Taylor approximation to the maximum under new weights on the units."""
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from functools import cached_property
 
 import numpy as np
 
 from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.model.surface import surface
+from pymc_robust.model.surface import surface_at_rows
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refit.optimum import Optimum
 from pymc_robust.refit.resampling import Resampling
@@ -44,33 +44,30 @@ class Taylor:
         shape = (size * (size + 3) // 2, len(resampling.grouping))
         if size > MAX_PARAMETERS or np.prod(shape) > MAX_CELLS:
             return None
-        function, axes = surface(objective, center, basis, None, prior), np.eye(size)
         scores = _unit_scores(objective, resampling, center, basis)
-        gradient = function(np.zeros(size))[1]
         units, filled, step = np.empty(shape, np.float32), size, UNIT_STEP
         units[:size] = scores
         for j in range(size):
             moved = _unit_scores(objective, resampling, center + step * basis[:, j], basis[:, j:])
             units[filled : filled + size - j] = (scores[j:] - moved) / step
             filled += size - j
-        step = THIRD_STEP
-        ahead, behind = (np.array([function(s * z)[1] for z in axes]) for s in (step, -step))
+        step, axes, (a, b) = THIRD_STEP, np.eye(size), np.triu_indices(size, 1)
+        points = step * np.vstack([0 * center, axes, -axes, axes[a] + axes[b]])
+        found = surface_at_rows(objective, center, basis, prior)(points)[1]
+        [gradient], ahead, behind, both = np.split(found, [1, 1 + size, 1 + 2 * size])
         third = np.empty((size, size, size))
-        for j, k in combinations_with_replacement(range(size), 2):
-            if j == k:
-                third[j, j] = ahead[j] + behind[j] - 2 * gradient
-            else:
-                both = function(step * (axes[j] + axes[k]))[1]
-                third[j, k] = third[k, j] = both - ahead[j] - ahead[k] + gradient
+        third[np.diag_indices(size)] = ahead + behind - 2 * gradient
+        third[a, b] = third[b, a] = both - ahead[a] - ahead[b] + gradient
         return cls(units, gradient, (behind - ahead) / (2 * step), third / step**2)
 
-    def __call__(self, weights: list[Floats], tilts: Floats) -> tuple[Floats, Floats]:
+    @cached_property
+    def _totals(self) -> Floats:
+        return self.units.sum(axis=1, dtype=float)
+
+    def __call__(self, weights: Floats, tilts: Floats) -> tuple[Floats, Floats]:
         """Each draw's maximum, and its error if the Taylor series' terms shrink geometrically."""
         size = len(self.gradient)
-        changes = np.empty((len(weights), self.units.shape[1]), np.float32)
-        for row, own in zip(changes, weights, strict=True):
-            np.subtract(own, 1, out=row)
-        sums = changes @ self.units.T
+        sums = weights.astype(np.float32, copy=False) @ self.units.T - self._totals
         slope = sums[:, :size] + self.gradient + tilts
         curvatures = np.empty((len(sums), size, size))
         rows, columns = np.triu_indices(size)
@@ -91,4 +88,5 @@ def _unit_scores(
     objective: PyMCObjective, resampling: Resampling, theta: Floats, directions: Floats
 ) -> Floats:
     """Each unit's derivative (columns), over all its copies, along each direction (rows)."""
-    return np.array([resampling.by_unit(row) for row in objective.scores(theta, directions).T])
+    grouping = resampling.grouping
+    return grouping.totals(objective.scores(theta, directions)).T * grouping.copies

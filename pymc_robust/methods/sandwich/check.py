@@ -6,15 +6,19 @@ where each draw should go, the small-sample rule included. A draw that has left 
 somewhere else. All is compared in ranks, so that no choice of scale matters.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import scipy
 
 from pymc_robust.methods.sandwich.problem import NoStretch
-from pymc_robust.methods.sandwich.quantities import Quantities, is_continuous, normal_scores
+from pymc_robust.methods.sandwich.quantities import Quantities, is_continuous
 from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.draws import quantiles, scattered
+from pymc_robust.numerics.draws import quantiles, scattered, sorted_quantiles
 from pymc_robust.numerics.linalg import quadratic
+from pymc_robust.numerics.ranks import Ranks
 from pymc_robust.refusal import listing, quoted
 
 # How far a median may stray, in sds, and by what factor a width may. Both are within what a right
@@ -46,7 +50,7 @@ def check_stretch(result: Estimate, moved: Floats, widened: float) -> None:
     some = scattered(len(moved))[:count]
     before, after = quantities.at(fit.theta[some]), quantities.at(moved[some])
     keep = is_continuous(before)
-    names, before, after = quantities.names[keep], before[:, keep], after[:, keep]
+    names, before, after = quantities.names[keep], before.T[keep].T, after.T[keep].T
     z, z_moved = (frame.coordinates(theta[some]) for theta in (fit.theta, moved))
     z, z_moved = z - z.mean(axis=0), z_moved - z.mean(axis=0)
     if fit.objective.roughness * z_moved.var(axis=0).mean() > MOST_MISSED:
@@ -55,11 +59,13 @@ def check_stretch(result: Estimate, moved: Floats, widened: float) -> None:
             "stretch."
         )
     inputs = np.isin(names, [*quantities.inputs])
-    found, failed = normal_scores(before, after), np.ones(len(names), bool)
-    tails, solving = _outgrowth(before, after), np.linalg.pinv(z)
+    ranks, failed = Ranks(before), np.ones(len(names), bool)
+    low, middle, high = quantiles(after, [0.025, 0.5, 0.975])
+    medians = ranks.scores_of(middle[None], np.arange(len(names)))[0]
+    tails, solving = _outgrowth(ranks, after, high - low), np.linalg.pinv(z)
     # A quantity may be linear in its ranks, as an odds ratio is, or as it stands.
     for ranked in (True, False):
-        own = normal_scores(before) if ranked else before
+        own = ranks.scores if ranked else before
         center, sd = own.mean(axis=0), own.std(axis=0)
         rest = (own - center) / sd
         slopes = solving @ rest
@@ -76,10 +82,12 @@ def check_stretch(result: Estimate, moved: Floats, widened: float) -> None:
         # Each quantity is held to the nearest guess, so only those still off need the next one.
         off, gaps = failed.copy(), np.full((2, len(names)), np.inf)
         for factor in (*np.unique(np.geomspace(1, widened, 3))[::-1], narrowed):
-            guess = line[:, off] + (np.ones(len(names)) * factor)[off] * rest[:, off]
+            at = np.flatnonzero(off)
+            guess = (line.T[at] + (np.ones(len(names)) * factor)[at, None] * rest.T[at]).T
             if not ranked:
-                guess = normal_scores(before[:, off], center[off] + sd[off] * guess)
-            gaps[:, off] = np.minimum(gaps[:, off], _gaps(guess, found[:, off]))
+                guess = ranks.scores_of(center[at] + sd[at] * guess, at)
+            found = _gaps(guess, after.T[at].T, medians[at], partial(ranks.values_at, columns=at))
+            gaps[:, at] = np.minimum(gaps[:, at], found)
             off &= (gaps[0] > MOST_SHIFT + slack) | (gaps[1] > MOST_ERROR + slack)
         failed &= off | ~(tails < np.where(ratio + slack < MOST_TAILS, MOST_TAILS, WILD_TAILS))
         if not failed.any():
@@ -104,36 +112,40 @@ def _fallen(
     if not (blind and objective.exact):
         return []
     pairs = result.problem.fit.theta[some], moved[some]
-    old, new = (objective.totals(objective.gradient, own)[0].mean() for own in pairs)
+    old, new = (objective.log_likelihoods(own).mean() for own in pairs)
     near, far = (quadratic(result.sensitivity, frame.coordinates(own).T).mean() for own in pairs)
     fall = (max(far - near, 0) + (widened**2 - 1) * (objective.size - frame.size)) / 2
     return [] if old - new < MOST_FALL * (fall + np.sqrt(frame.size) / 2) else blind
 
 
-def _gaps(predicted: Floats, found: Floats) -> tuple[Floats, Floats]:
+def _gaps(
+    predicted: Floats, found: Floats, median: Floats, values_at: Callable[[Floats], Floats]
+) -> tuple[Floats, Floats]:
     """How far apart the medians are, in sds, and the factor between the widths.
 
-    Normal scores end at the plain draws' range, so a width is read from the share within it.
+    `predicted` and `found`'s `median` are normal scores, which `values_at` turns into values.
+    Scores end at the plain draws' range, so a width is read from the share within it.
     """
-    medians = [quantiles(x, [0.5])[0] for x in (predicted, found)]
-    below = [_probit(x < medians[0].clip(-1, 1)) for x in (predicted, found)]
-    shift = np.minimum(np.abs(medians[0] - medians[1]), np.abs(below[0] - below[1]))
-    reach = 1.96 * predicted.std(axis=0).clip(max=1)
-    inside = [
-        np.abs(x - median.clip(-1, 1)) < reach
-        for x, median in zip((predicted, found), medians, strict=True)
-    ]
+    wanted, reach = quantiles(predicted, [0.5])[0], 1.96 * predicted.std(axis=0).clip(max=1)
+    center, own = wanted.clip(-1, 1), median.clip(-1, 1)
+    split, low, high = values_at(np.array([center, own - reach, own + reach]))
+    below = _probit(predicted < center), _probit(found < split)
+    shift = np.minimum(np.abs(wanted - median), np.abs(below[0] - below[1]))
+    inside = (
+        (center - reach < predicted) & (predicted < center + reach),
+        (low < found) & (found < high),
+    )
     spans = [scipy.special.ndtri((1 + _share(own)) / 2) for own in inside]
     # McNemar's test tells a real difference between two shares of the same draws from chance.
     real = np.abs(inside[0].sum(0) - inside[1].sum(0)) > 4 * np.sqrt((inside[0] ^ inside[1]).sum(0))
     return shift, np.where(real, np.maximum(spans[0] / spans[1], spans[1] / spans[0]), 1)
 
 
-def _outgrowth(before: Floats, after: Floats) -> Floats:
-    """The factor by which each sd has grown more than its interval."""
+def _outgrowth(before: Ranks, after: Floats, width: Floats) -> Floats:
+    """The factor by which each sd has grown more than its 95% interval, now of this `width`."""
     with np.errstate(all="ignore"):
-        old, new = (np.ptp(quantiles(x, [0.025, 0.975]), axis=0) for x in (before, after))
-        return after.std(axis=0) / before.std(axis=0) / np.maximum(new / old, 1)
+        old = np.ptp(sorted_quantiles(before.ordered, [0.025, 0.975]), axis=0)
+        return after.std(axis=0) / before.ordered.std(axis=1) / np.maximum(width / old, 1)
 
 
 def _share(which: Bools) -> Floats:

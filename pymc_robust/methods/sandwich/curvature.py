@@ -1,20 +1,16 @@
 """The curvature of the whole log density, from its gradients at draws."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
 from pymc_robust.methods.sandwich.problem import Problem
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.derivatives import LinearFit, has_jump, regress
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import positive_part, power, without
 from pymc_robust.refusal import Refusal, quoted
-
-type Probes = Iterator[tuple[Floats, Floats]]
 
 # Gradients are taken until the curvature is known to this share, or at this many points.
 PRECISION, MOST_POINTS = 0.01, 400
@@ -49,6 +45,23 @@ class Expansion:
     points: Floats | None = None
 
 
+@dataclass(frozen=True)
+class Probes:
+    """Rows of θ in the `order` in which to take them, and the bases that they take in turn."""
+
+    theta: Floats
+    order: Ints
+    bases: list[Floats]
+
+    def between(self, start: int, stop: int) -> list[tuple[Floats, Floats]]:
+        """For each basis, its points among those with these places in the order."""
+        taken, turns = self.order[start:stop], len(self.bases)
+        return [
+            (self.theta[taken[(turn - start) % turns :: turns]], basis)
+            for turn, basis in enumerate(self.bases)
+        ]
+
+
 def posterior_probes(problem: Problem, frame: Frame) -> Probes:
     """Draws of θ from each half of the fit in turn, each with the basis to differentiate along.
 
@@ -57,27 +70,16 @@ def posterior_probes(problem: Problem, frame: Frame) -> Probes:
     """
     theta = problem.fit.theta
     half = len(theta) // 2
-    halves = theta[:half], theta[half:]
-    bases = [frame.regression(part) if frame.has_nuisance else frame.basis for part in halves]
-    for draw in scattered(half):
-        yield halves[0][draw], bases[1]
-        yield halves[1][draw], bases[0]
+    order = (scattered(half)[:, None] + [0, half]).ravel()
+    if not frame.has_nuisance:
+        return Probes(theta, order, [frame.basis])
+    return Probes(theta, order, [frame.regression(x) for x in (theta[half:], theta[:half])])
 
 
 def mirrored_probes(frame: Frame, points: Floats) -> Probes:
     """Points in mirrored pairs, which cancel the even part of a gradient."""
-    basis = frame.basis
-    for z in points[scattered(len(points))]:
-        yield frame.point(z), basis
-        yield frame.point(-z), basis
-
-
-def by_basis(probes: Iterable[tuple[Floats, Floats]]) -> list[tuple[Floats, Floats]]:
-    """Probes gathered as the rows of θ that share each basis."""
-    found: dict[int, tuple[list[Floats], Floats]] = {}
-    for theta, basis in probes:
-        found.setdefault(id(basis), ([], basis))[0].append(theta)
-    return [(np.array(points), basis) for points, basis in found.values()]
+    order = (scattered(len(points))[:, None] + [0, len(points)]).ravel()
+    return Probes(frame.point(np.vstack([points, -points])), order, [frame.basis])
 
 
 def measure(problem: Problem, frame: Frame, probes: Probes, most: int = 0) -> Gradients:
@@ -86,7 +88,7 @@ def measure(problem: Problem, frame: Frame, probes: Probes, most: int = 0) -> Gr
     rows: list[tuple[Floats, Floats, Floats, float]] = []
     taken, wanted, most = 0, frame.size + 20, max(MOST_POINTS, 4 * frame.size, most)
     while True:
-        for theta, basis in by_basis(islice(probes, wanted - taken)):
+        for theta, basis in probes.between(taken, wanted):
             values, data = objective.totals(objective.gradient, theta)
             prior = whole = objective.totals(objective.prior_gradient, theta)[1]
             if not weights.all():
@@ -119,16 +121,12 @@ def expand(frame: Frame, hessian: Floats, gradients: Gradients, degenerate: Floa
 
 def is_kinked(problem: Problem, frame: Frame, gradients: Gradients) -> bool:
     """Whether the data's gradient jumps between draws, as a quantile loss's does."""
-
-    def gradient(theta: Floats) -> Floats:
-        return problem.objective.gradient(theta)[1] @ frame.basis
-
+    objective = problem.objective
     ends = problem.fit.theta[scattered(len(problem.fit.theta))[:6]]
-    ends = np.where(problem.objective.discrete, frame.center, ends)
-    pairs = list(zip(ends[:3], ends[3:], strict=True))
+    segments = np.where(objective.discrete, frame.center, ends).reshape(2, 3, -1)
     # At a very large η nearly all the draws can lie on one flat face, with a kink at its edge.
     vectors = np.linalg.eigh(gradients.total.hessian())[1]
     across = frame.point(np.outer([-3, 3], vectors[:, 0]))
-    if all(np.isfinite(problem.objective.logp(end)) for end in across):
-        pairs.append(tuple(across))
-    return any(has_jump(gradient, *pair) for pair in pairs)
+    if np.isfinite(objective.logps(across)).all():
+        segments = np.hstack([segments, across[:, None]])
+    return has_jump(lambda at: objective.totals(objective.gradient, at)[1] @ frame.basis, *segments)

@@ -33,12 +33,15 @@ def widen_effects(result: Estimate) -> tuple[Floats | float, float]:
     if not local.any():
         return 0.0, 1.0
     frame = Frame.whitening(theta, problem.targets)
-    residuals = (theta - frame.point(frame.coordinates(theta))) * local
+    residuals = frame.point(frame.coordinates(theta))
+    np.subtract(theta, residuals, out=residuals)
+    residuals *= local
     some = scattered(len(theta))[:PROBES]
     probes = _Probes(problem.objective, theta[some] - residuals[some], residuals[some])
     factor = probes.factor(int(local.sum()), result.kinked)
     problem.repairs.update([Repair.EFFECTS_WIDENED] if factor > 1 else [])
-    return (factor - 1) * residuals, factor
+    residuals *= factor - 1
+    return residuals, factor
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """Each unit's score, curvature and jackknife step."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +10,8 @@ from pymc_robust.designs.base import Grouping
 from pymc_robust.designs.small_sample import Curvatures
 from pymc_robust.methods.sandwich.curvature import (
     MOST_POINTS,
+    PRECISION,
     Expansion,
-    by_basis,
     mirrored_probes,
     posterior_probes,
 )
@@ -32,9 +30,12 @@ MOST_MATRICES, MAX_CELLS = 5000, 20_000_000
 # Above this leverage, a Newton step is off by over 1%, so the unit is really left out. To match
 # HC3 and CR3 closely, `at="mle"` starts lower.
 EXACT_LEVERAGE, MLE_LEVERAGE = 0.1, 0.02
-# Matrices cost a pass of scores for each parameter. Past this much work, about a second, only the
-# units that are really left out get one.
-MOST_WORK = 1e7
+# Matrices cost a pass of scores for each parameter, and an eigendecomposition each. Past each
+# amount of work, rows × parameters², only the units above its leverage get one. The first leverage
+# changes no step by over 1%, and those above the second are the units that are really left out.
+LEAST_LEVERAGE = {0: 0, 1e6: 0.01, 1e7: EXACT_LEVERAGE}
+# Where at least this many units share the leverage in each direction, these points may be enough.
+MANY_UNITS, FEW_POINTS = 20, 100
 # A larger gap between H and the sum of the units' curvatures is real, as in a skewed posterior.
 MOST_ERROR = 0.2
 
@@ -67,8 +68,8 @@ def unit_scores(
     elif expansion.points is None:
         measured = _differentiated(problem, frame, scores)
     else:
-        probes = islice(mirrored_probes(frame, expansion.points), _point_count(frame) // 2)
-        averaged = zip(_regressed(problem, frame, probes), groupings, strict=True)
+        [probes] = mirrored_probes(frame, expansion.points).between(0, _point_count(frame) // 2)
+        averaged = zip(_regressed(problem, frame, *probes), groupings, strict=True)
         measured = [own._replace(scores=grouping.sums @ scores) for own, grouping in averaged]
     found = []
     for own, grouping in zip(measured, groupings, strict=True):
@@ -169,20 +170,22 @@ def _differentiated(problem: Problem, frame: Frame, scores: Floats) -> list[Meas
             gaps = (base - terms + step * scores[:, axes].T) * (2 / step**2)
         gaps[~np.isfinite(gaps)] = 0
         for grouping, own in zip(groupings, diagonals, strict=True):
-            own[axes] = [grouping.sums @ gap for gap in gaps]
-    least, measured = 0 if scores.size * size < MOST_WORK else EXACT_LEVERAGE, []
+            own[axes] = grouping.totals(gaps.T).T
+    least, measured = max(h for work, h in LEAST_LEVERAGE.items() if scores.size * size >= work), []
     for grouping, own in zip(groupings, diagonals, strict=True):
         total = np.abs(own).sum(axis=0)
         heavy = np.flatnonzero(total > least)
         heavy = heavy[np.argsort(-total[heavy])[: min(MOST_MATRICES, MAX_CELLS // size**2)]]
         leverage = own.sum(axis=0) / np.diff(grouping.sums.indptr).clip(1, size)
         matrices = np.empty((len(heavy), size, size))
-        measured.append(Measured(grouping.sums @ scores, heavy, matrices, own.T, leverage))
+        measured.append(Measured(grouping.totals(scores), heavy, matrices, own.T, leverage))
     if any(len(units.heavy) for units in measured):
         sums, step = [g.sums[u.heavy] for g, u in zip(groupings, measured, strict=True)], 1e-4
+        terms = np.unique(np.concatenate([own.indices for own in sums]))
+        sums = [own[:, terms] for own in sums]
         for axis, along in enumerate(np.eye(size)):
-            moved = objective.scores(frame.point(step * along), frame.basis)
-            moved[objective.factors == 0] = 0
+            moved = objective.scores(frame.point(step * along), frame.basis)[terms]
+            moved[objective.factors[terms] == 0] = 0
             for units, summing in zip(measured, sums, strict=True):
                 units.matrices[..., axis] = (units.scores[units.heavy] - summing @ moved) / step
     return measured
@@ -196,21 +199,39 @@ def _integrated(problem: Problem, frame: Frame) -> list[Measured]:
     targets adds them as control variates. The two halves of the fit show the noise that is left.
     """
     problem.repairs.add(Repair.INTEGRATED)
-    probes = list(islice(posterior_probes(problem, frame), _point_count(frame)))
-    halves = (_regressed(problem, frame, probes[half::2]) for half in (0, 1))
-    return [
-        first._replace(
-            scores=(first.scores + second.scores) / 2,
-            noise=(first.scores - second.scores) / 2,
-            matrices=_as_shares(problem, grouping, (first.matrices + second.matrices) / 2),
-        )
-        for first, second, grouping in zip(*halves, problem.units.groupings, strict=True)
-    ]
+    probes, groupings = posterior_probes(problem, frame), problem.units.groupings
+    # Over many units the noise averages out, and then a few points are enough.
+    for count in sorted({_point_count(frame, FEW_POINTS), _point_count(frame)}):
+        halves = (_regressed(problem, frame, *half) for half in probes.between(0, count))
+        found = [
+            first._replace(
+                scores=(first.scores + second.scores) / 2,
+                noise=(first.scores - second.scores) / 2,
+                matrices=(first.matrices + second.matrices) / 2,
+            )
+            for first, second in zip(*halves, strict=True)
+        ]
+        if all(map(_is_precise, found, groupings)):
+            break
+    pairs = zip(found, groupings, strict=True)
+    return [own._replace(matrices=_as_shares(problem, g, own.matrices)) for own, g in pairs]
 
 
-def _point_count(frame: Frame) -> int:
-    """Enough points for a regression on z to leave about 5% of a gradient's noise in its mean."""
-    return max(MOST_POINTS, 8 * frame.size)
+def _is_precise(units: Measured, grouping: Grouping) -> bool:
+    """Whether the noise leaves under `PRECISION` of error in the sd along each principal axis.
+
+    A few units of high leverage would magnify their own noise, and show too little of its size.
+    """
+    scores, copies = grouping.centred(units.scores), grouping.copies
+    variances, axes = np.linalg.eigh(grouping.independent_covariance(scores))
+    errors = np.sqrt(copies**2 @ ((scores @ axes) * (np.asarray(units.noise) @ axes)) ** 2)
+    concentration = np.linalg.norm((units.matrices @ units.matrices.mT).sum(axis=0), 2)
+    return bool((errors < PRECISION * variances).all() and concentration < 1 / MANY_UNITS)
+
+
+def _point_count(frame: Frame, least: int = MOST_POINTS) -> int:
+    """Enough points for a regression on z. 400 leave 5% of a gradient's noise in its mean."""
+    return max(least, 8 * frame.size)
 
 
 def _as_shares(problem: Problem, grouping: Grouping, matrices: Floats) -> Floats:
@@ -227,12 +248,9 @@ def _as_shares(problem: Problem, grouping: Grouping, matrices: Floats) -> Floats
     return shrink @ matrices @ shrink
 
 
-def _regressed(
-    problem: Problem, frame: Frame, probes: Iterable[tuple[Floats, Floats]]
-) -> list[Measured]:
+def _regressed(problem: Problem, frame: Frame, points: Floats, basis: Floats) -> list[Measured]:
     """Regress every unit's score on z. Past `MAX_CELLS`, the units are taken to be equal."""
     objective, size, groupings = problem.objective, frame.size, problem.units.groupings
-    [(points, basis)] = by_basis(probes)
     points = points[np.isfinite(objective.logps(points))]
     weights = coefficients(frame.coordinates(points))
     priors = [g.summing(own.prior_unit) for g, own in zip(groupings, problem.locals, strict=True)]
@@ -240,7 +258,7 @@ def _regressed(
 
     def summed(theta: Floats) -> tuple[Floats, ...]:
         scores = objective.scores(theta, basis)
-        found = [along_rows(grouping.sums, scores) for grouping in groupings]
+        found = [grouping.totals(scores) for grouping in groupings]
         if problem.true_prior.all():
             return tuple(found)
         effects = objective.prior_scores(theta, basis)

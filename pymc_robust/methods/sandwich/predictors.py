@@ -36,22 +36,29 @@ def predictor_blocks(objective: Objective, theta: Floats, targets: Ints) -> tupl
     for column, where in enumerate(effects, len(targets)):
         directions[where, column] = rest[where] * (theta[0] - center)[where]
 
-    def signs(point: Floats) -> Floats:
+    def signs(point: Floats) -> np.ndarray:
         scores = objective.scores(point, directions)
         if effects:
             scores = np.vstack([scores, objective.prior_scores(point, directions)])
-        scores = np.nan_to_num(scores, posinf=0, neginf=0)
+        if not np.isfinite(scores.sum()):
+            scores = np.nan_to_num(scores, posinf=0, neginf=0)
         sizes = np.abs(scores)
-        typical = (sizes**2).sum(axis=0) / sizes.sum(axis=0).clip(1e-300)
-        least = ROUNDING * sizes.max(axis=0) if objective.exact else FITTED_NOISE * typical
-        return np.sign(scores) * (sizes > least)
+        if objective.exact:
+            least = ROUNDING * sizes.max(axis=0)
+        else:
+            least = FITTED_NOISE * (sizes**2).sum(axis=0) / sizes.sum(axis=0).clip(1e-300)
+        return (scores > least).view(np.int8) - (scores < -least)
+
+    def counted(x: np.ndarray) -> Floats:
+        x = x.astype(np.float32)  # Its sums of signs are exact for 16 million rows.
+        return x.T @ x
 
     first = signs(theta[0])
     shared, agreed, both = np.zeros((3, *[directions.shape[1]] * 2))
     for draw in theta[scattered(len(theta))[1 : DRAWS + 1]]:
         change = first * signs(center + REACH * (draw - center))
-        shared, agreed = shared + np.abs(change).T @ np.abs(change), agreed + change.T @ change
-        both += change.clip(max=0).T @ change.clip(max=0)
+        shared, agreed = shared + counted(change != 0), agreed + counted(change)
+        both += counted(change < 0)
     # Cell means share no rows. They are still alike if they are entries of one variable, or have
     # rows in one observed variable, or differ from the same scale.
     alone = (shared - agreed) / 2

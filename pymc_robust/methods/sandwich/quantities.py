@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy
 
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import entry_labels
@@ -93,28 +92,6 @@ def values(fit: Fit, theta: Floats, names: list[str] | None = None) -> dict[str,
     """Each variable, by default of `stored_names`, with one row a draw and one column an entry."""
     found = fit.objective.constrain(theta, names or stored_names(fit))
     return {name: x.reshape(len(theta), -1).astype(float, copy=False) for name, x in found.items()}
-
-
-def normal_scores(reference: Floats, draws: Floats | None = None) -> Floats:
-    """Each column on the scale on which that of `reference` is standard normal.
-
-    No monotone transform of a quantity changes its scores. Ties take their middle rank, and
-    whatever lies beyond the reference's range takes the score of its end.
-    """
-    ordered, count = np.sort(np.ascontiguousarray(reference.T)), len(reference)
-    columns = np.ascontiguousarray((reference if draws is None else draws).T)
-    # Twice the rank is a whole number, so the scores can be looked up.
-    doubled, order = np.empty(columns.shape, np.intp), columns.argsort()
-    tied, places = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1), 2 * np.arange(count) + 1
-    for known, own, at, rank, ties in zip(ordered, columns, order, doubled, tied, strict=True):
-        if draws is None and not ties:
-            rank[at] = places
-            continue
-        below = known.searchsorted(own := own[at])
-        matches = known.take(below, mode="clip") == own
-        rank[at] = below + (known.searchsorted(own, "right") if ties else below + matches)
-    levels = (np.arange(2 * count + 1) / 2).clip(0.5, count - 0.5) / count
-    return scipy.special.ndtri(levels)[doubled].T
 
 
 def is_continuous(draws: Floats) -> np.ndarray:

@@ -20,11 +20,11 @@ import scipy
 from pymc_robust.designs.base import Units
 from pymc_robust.designs.small_sample import MIN_DOF, Curvatures, SmallSample
 from pymc_robust.methods.sandwich.allowance import BORROWED_DOF, INFORMED, too_few
-from pymc_robust.methods.sandwich.quantities import normal_scores
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.linalg import apply, normalised, quadratic
+from pymc_robust.numerics.ranks import normal_scores
 from pymc_robust.numerics.tails import t_factor
 from pymc_robust.refusal import Refusal
 

@@ -125,14 +125,20 @@ def by_entry(
     group = {}
     for name, draws in posterior.items():
         if set(SAMPLE_DIMS) <= set(draws.dims):
-            first = aligned(fit.objective, draws.isel(chain=[0], draw=[0]))
-            first = first.isel(chain=0, draw=0, drop=True)
-            own = entries(by_value.get(str(name), str(name)), first.size)
-            found = xr.DataArray(own.reshape(first.shape), first.coords, first.dims)
-            group[name] = found.reindex_like(draws).transpose(
-                *(d for d in draws.dims if d in first.dims)
-            )
-    return xr.Dataset(group)
+            first = draws.isel(chain=slice(1), draw=slice(1))
+            ordered = aligned(fit.objective, first)
+            own = entries(by_value.get(str(name), str(name)), first.size).reshape(ordered.shape)
+            found = xr.Variable(ordered.dims, own)
+            if not all(ordered.indexes[d].equals(index) for d, index in first.indexes.items()):
+                found = ordered.copy(data=own).reindex_like(first).variable
+            group[name] = found[0, 0].transpose(*(d for d in draws.dims if d not in SAMPLE_DIMS))
+    dims = {dim for own in group.values() for dim in own.dims}
+    return xr.Dataset(
+        group,
+        posterior.drop_vars(posterior.data_vars)
+        .drop_dims(set(posterior.dims) - dims, errors="ignore")
+        .coords,
+    )
 
 
 def stored(fit: Fit, statuses: Statuses) -> Statuses:

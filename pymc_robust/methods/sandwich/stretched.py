@@ -11,7 +11,6 @@ from pymc_robust.methods.sandwich.check import check_stretch
 from pymc_robust.methods.sandwich.edges import Edges
 from pymc_robust.methods.sandwich.estimate import estimate_under
 from pymc_robust.methods.sandwich.group_effects import widen_effects
-from pymc_robust.methods.sandwich.quantities import normal_scores
 from pymc_robust.methods.sandwich.repairs import Repair
 from pymc_robust.methods.sandwich.response import Prediction
 from pymc_robust.methods.sandwich.result import Estimate
@@ -22,6 +21,7 @@ from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.linalg import normalised, quadratic
+from pymc_robust.numerics.ranks import normal_scores
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from pymc_robust.methods.sandwich.repairs import Repair
 from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.model.objective import Objective
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.linalg import normalised, power, quadratic
+from pymc_robust.numerics.draws import spread_over
+from pymc_robust.numerics.linalg import power, quadratic
 from pymc_robust.numerics.tails import normal_beyond, student_tails
 
 # Bounds are looked for along this many entries of θ, those that moved most, to limit the time.
@@ -38,7 +39,8 @@ def stretched_draws(result: Estimate, effects: Floats | float = 0.0) -> Floats:
     axes = root @ axes / np.sqrt(quadratic(result.width, axes))
     tailed *= normal_beyond(tailed @ axes, stretched @ axes, MIN_DOF, sds)[:, None]
     shifts = (tailed - tailed.mean(axis=0) - z) @ frame.regression(theta).T
-    shifts += effects + result.shift
+    shifts += effects
+    shifts += result.shift
     moved = inside_support(problem.objective, theta, shifts, problem.repairs)
     if (share := (moved != theta + shifts).any(axis=1).mean()) > MOST_SHORTENED:
         raise NoStretch(f"A stretch would take {share:.0%} of the draws across a constraint.")
@@ -60,11 +62,13 @@ def inside_support(
 ) -> Floats:
     """Shorten any move that crosses a constraint which no transform guards."""
     moved = theta + shifts
-    z = normalised((moved - moved.mean(axis=0)).T).T
+    some = spread_over(len(theta), 500)  # They give each entry's centre and spread.
+    center, precisions = moved[some].mean(axis=0), 1 / moved[some].var(axis=0).clip(1e-300)
     # The farthest draws cross a bound if any do.
-    farthest = np.argsort(-np.linalg.norm(z, axis=1))[:20]
-    most = np.argsort(-shifts.std(axis=0) / moved.std(axis=0).clip(1e-300))[:MOST_CHECKED]
-    extremes = np.unique([*farthest, *z.argmin(axis=0)[most], *z.argmax(axis=0)[most]])
+    parts = np.array_split(moved, -(-len(moved) // 200))
+    farthest = np.argsort(np.concatenate([(x - center) ** 2 @ -precisions for x in parts]))[:20]
+    most = moved[:, np.argsort(-shifts[some].var(axis=0) * precisions)[:MOST_CHECKED]]
+    extremes = np.unique([*farthest, *most.argmin(axis=0), *most.argmax(axis=0)])
     # A wall that the user wrote may run in any direction, so then every draw is tried.
     if np.isfinite(objective.logps(moved if objective.walls else moved[extremes])).all():
         return moved

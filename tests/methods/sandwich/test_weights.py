@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import scipy
 
-from pymc_robust.methods.sandwich.quantities import normal_scores
 from pymc_robust.methods.sandwich.weights import balanced_normals, gamma_weights
+from pymc_robust.numerics.ranks import Ranks
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -24,5 +25,9 @@ def test_balanced_normals_have_no_error_in_their_first_two_moments():
 
 def test_normal_scores_undo_any_increasing_transform():
     z = np.random.default_rng(0).normal(size=(20_000, 2))
-    scores = normal_scores(np.exp(3 * z), np.exp(3 * np.array([[-1, 0], [0.5, 1.5]])))
-    np.testing.assert_allclose(scores, [[-1, 0], [0.5, 1.5]], atol=0.04)
+    ranks, wanted, both = Ranks(np.exp(3 * z)), np.array([[-1, 0], [0.5, 1.5]]), np.arange(2)
+    np.testing.assert_allclose(ranks.scores_of(np.exp(3 * wanted), both), wanted, atol=0.04)
+    np.testing.assert_allclose(np.log(ranks.values_at(wanted, both)) / 3, wanted, atol=0.04)
+    tied = z.round(1)
+    levels = (scipy.stats.rankdata(tied, axis=0) - 0.5) / len(z)
+    np.testing.assert_allclose(Ranks(tied).scores, scipy.stats.norm.ppf(levels), atol=1e-9)
