@@ -9,6 +9,7 @@ import pytest
 import scipy
 import statsmodels.api as sm
 from pytensor.compile.ops import wrap_py
+from pytensor.graph import Op
 
 import pymc_robust as pmr
 from tests.backends.test_draws import quietly, width, with_terms
@@ -95,6 +96,31 @@ def test_a_black_box_gives_what_the_same_model_with_a_gradient_gives():
     assert pmr.diagnose(fit, model=model).miscalibrated
     with pytest.raises(pmr.Refusal, match="no derivative.*`pmr.adjust`"):
         pmr.sample_bootstrap(10, model=model, cores=1, progressbar=False)
+
+
+def test_an_operation_that_gives_a_gradient_but_no_scores_is_a_black_box():
+    """Its pullback is outside code too, as that of a wrapped solver is."""
+    t = np.linspace(-2, 2, 150)
+    y = counts(np.random.default_rng(0), 12 * np.exp(-0.5 * t), True, 5)
+    back = wrap_py([pt.dvector, pt.dvector], [pt.dvector])(lambda x, g: g * np.exp(x))
+
+    class Exp(Op):
+        itypes, otypes = [pt.dvector], [pt.dvector]
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = np.exp(inputs[0])
+
+        def pullback(self, inputs, outputs, cotangents):
+            return [back(*inputs, *cotangents)]
+
+    models = []
+    for link in (pt.exp, Exp()):
+        with pm.Model() as model:
+            pm.Poisson("y", link(pm.Normal("a", 2) + pm.Normal("b") * t), observed=y)
+        models.append(model)
+    fit = metropolis_fit(models[0], draws=1000)
+    wanted, found = (width(quietly(fit, model=model), "b") for model in models)
+    assert found == pytest.approx(wanted, rel=0.03)
 
 
 def test_an_uncertain_inclusion_indicator_is_refused():

@@ -91,9 +91,8 @@ def test_too_many_parameters_point_to_var_names():
 
 
 def test_scores_that_are_not_finite_name_their_rows():
-    x = np.r_[np.ones(7), 0, np.ones(42)]
     with pm.Model() as model:
-        pm.Normal("y", pm.math.sqrt(pm.HalfNormal("a") * x), 1, observed=np.ones(50))
+        pm.Normal("y", 0, pm.HalfNormal("a"), observed=np.r_[np.ones(7), 1e200, np.ones(42)])
     fit = as_fit({"a": np.random.default_rng(0).normal(1, 0.1, 200)})
     with pytest.raises(pmr.Refusal, match=r"`y` \(rows 7\) are not finite"):
         pmr.adjust(fit, model=model)

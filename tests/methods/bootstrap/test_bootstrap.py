@@ -129,7 +129,7 @@ def test_each_draw_of_a_kinked_loss_solves_its_linear_program(tau, eta):
         pmr.Gibbs("y", pmr.losses.quantile(tau), X @ pm.Flat("b", shape=2), eta=eta, observed=Y)
     draws = boot(model, 25, prior=False).posterior["b"].values[0]
     for seed, draw in zip(np.random.default_rng(1).integers(2**63, size=25), draws, strict=True):
-        w = np.random.default_rng(seed).standard_exponential(N)
+        w = -np.log(np.random.default_rng(seed).random(N, np.float32), dtype=float)
         dual = scipy.optimize.linprog(
             -Y, A_eq=X.T, b_eq=[0, 0], bounds=np.c_[tau - 1, tau] * w[:, None]
         )
