@@ -94,8 +94,8 @@ def as_pandas(values: Any) -> Any:
     """A table or column of Polars, Arrow or the like as pandas has it. The rest is unchanged."""
     if isinstance(values, pd.Series | pd.DataFrame):
         return values
-    if isinstance(values, np.ndarray) and values.dtype.names:
-        return pd.DataFrame(values)
+    if isinstance(values, np.ndarray):
+        return pd.DataFrame(values) if values.dtype.names else values
     if isinstance(values, pyarrow.Array):
         values = pyarrow.chunked_array([values])
     known = nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)

@@ -90,16 +90,28 @@ class Curvatures:
         `own` is what the diagonals give for cᵀH_g c. It is completed in place.
         """
         # With only a diagonal known, v_g is taken along c. The rest of its length comes off d.
-        light = own / (1 - self.leverage)
-        diagonal = light + light**2
+        light = own * self._inflation
+        diagonal = light * (1 + light)
         if not len(self.heavy):
             return own, diagonal, light[:, None]
-        inner, rest = contrast @ self.axes, 1 - self.leverages
-        own[self.heavy] = (self.leverages * inner**2).sum(axis=1)
-        diagonal[self.heavy] = (self.leverages * (inner / rest) ** 2).sum(axis=1)
-        low_rank = np.outer(light, contrast)
-        low_rank[self.heavy] = (self.axes @ (self.leverages * inner / rest)[..., None])[..., 0]
-        return own, diagonal, low_rank
+        axes, leverages = self._units_last
+        inner = np.tensordot(contrast, axes, 1)
+        steps = inner / (1 - leverages)
+        pulls = leverages * steps
+        own[self.heavy] = np.einsum("jg,jg,jg->g", leverages, inner, inner)
+        diagonal[self.heavy] = np.einsum("jg,jg->g", pulls, steps)
+        low_rank = np.outer(contrast, light)
+        low_rank[:, self.heavy] = np.einsum("ijg,jg->ig", axes, pulls)
+        return own, diagonal, low_rank.T
+
+    @cached_property
+    def _inflation(self) -> Floats:
+        return 1 / (1 - self.leverage)
+
+    @cached_property
+    def _units_last(self) -> tuple[Floats, Floats]:
+        """`axes` and `leverages` with the units side by side in memory, where NumPy is fastest."""
+        return np.moveaxis(self.axes, 0, -1).copy(), self.leverages.T.copy()
 
 
 class Precision(NamedTuple):
@@ -205,15 +217,16 @@ def _one_way(
     kernel, copies = grouping.weights, grouping.copies
     weights, shares = (copies * part(len(copies)) for part in (kernel.diagonal, kernel.share))
     per_term, count = copies / np.diff(grouping.sums.indptr).clip(1), copies.sum()
+    single = (copies == 1).all()
 
     def rule(contrast: Floats, own: Floats, along: Floats) -> tuple[float, float, float, float]:
         own, diagonal, low_rank = curvatures.along(contrast, own)
         spread = kernel.times(low_rank)
-        counted = copies[:, None] * spread
+        counted = spread if single else copies[:, None] * spread
         gram = low_rank.T @ counted
         trace = weights @ diagonal - np.trace(gram)
         square = kernel.squares(diagonal) + np.square(gram).sum()
-        square -= 2 * (diagonal @ (counted * spread)).sum()
+        square -= 2 * diagonal @ np.einsum("gj,gj->g", counted, spread)
         target = shares @ own
         if not (trace > 0 and square > 0 and target > 1e-12):
             # No unit's curvature reaches the contrast, so there is nothing more to know of it.

@@ -17,12 +17,14 @@ class Ranks:
     def __init__(self, draws: Floats) -> None:
         self._columns, count = np.ascontiguousarray(draws.T), len(draws)
         self.ordered = ordered = np.sort(self._columns)
-        self._knots = np.tile(
-            scipy.special.ndtri((np.arange(count) + 0.5) / count), (len(ordered), 1)
-        )
-        for tied in np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1)):
-            ends = (ordered[tied].searchsorted(ordered[tied], side) for side in ("left", "right"))
-            self._knots[tied] = scipy.special.ndtri(np.add(*ends) / (2 * count))
+        # Twice a middle rank is a whole number, so its score can be looked up.
+        levels = scipy.special.ndtri(np.arange(1, 2 * count) / (2 * count))
+        self._knots = np.tile(levels[::2], (len(ordered), 1))
+        rows, at = np.nonzero(ordered[:, 1:] == ordered[:, :-1])
+        starts = np.diff(rows * count + at, prepend=-2) > 1
+        run = starts.cumsum() - 1
+        middle = levels[2 * at[starts] + np.bincount(run)]
+        self._knots[rows, at] = self._knots[rows, at + 1] = middle[run]
 
     @cached_property
     def scores(self) -> Floats:

@@ -4,9 +4,9 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, ProcessPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Self
@@ -191,9 +191,15 @@ def _serve(key: str, payload: bytes, task: Any) -> Any:
 
 
 def _run(job: Callable[[Any], Any], task: Any) -> Any:
-    """Run a task on one BLAS thread: more would change the rounding, and so the draws."""
-    with _LOCK, _thread_pools().limit(limits=1, user_api="blas"):
+    with one_thread():
         return job(task)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Limit BLAS to one thread: more would change the rounding, and so the draws."""
+    with _LOCK, _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache

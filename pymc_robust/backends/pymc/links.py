@@ -7,7 +7,7 @@ for directions or for points. The values have such an axis only if they belong t
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from math import prod
-from operator import add
+from operator import add, is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +107,7 @@ def rule_of(node: Apply, single: Callable[..., Any], varying: Sequence[bool]) ->
     # Increments at repeated indices add up, so they do more than move.
     if type(op) in _MOVING and (type(op) is not AdvancedIncSubtensor or op.set_instead_of_inc):
         operands = len(node.inputs[: _MOVING[type(op)]])
-        return None if any(varying[operands:]) else partial(_moved, node, single, operands)
+        return None if any(varying[operands:]) else _Moves(node, single, operands)
     return None
 
 
@@ -136,24 +136,37 @@ def _added(node: Apply, i: int, values: list[Any]) -> tuple[Map, Map]:
     return lambda x: x.sum(axes), lambda x: filled(x.reshape(len(x), *kept), (len(x), *shape))
 
 
-def _moved(
-    node: Apply, single: Callable[..., Any], operands: int, i: int, values: list[Any]
-) -> tuple[Map, Map]:
-    """Moving an input's entry numbers shows where each goes. 0 stands for all other inputs."""
-    shapes = list(map(shape_of, node.inputs[:operands], values))
-    size, numbered = prod(shapes[i]), [np.zeros(shape) for shape in shapes]
-    numbered[i] = np.arange(1.0, size + 1).reshape(shapes[i])
-    origins = np.asarray(single(*numbered, *values[operands:])).astype(np.intp)
+class _Moves:
+    """The rule for an operation that moves entries. It is worked out once for the same indices."""
 
-    def push(x: Any) -> Any:
-        return np.hstack([np.zeros((len(x), 1)), x.reshape(len(x), size)]).take(origins, axis=1)
+    def __init__(self, node: Apply, single: Callable[..., Any], operands: int) -> None:
+        self._operands, self._single = node.inputs[:operands], single
+        self._known: dict[int, tuple[list[Shape], list[Any], tuple[Map, Map]]] = {}
 
-    def pull(x: Any) -> Any:
-        places = origins.ravel() + (size + 1) * np.arange(len(x))[:, None]
-        sums = np.bincount(places.ravel(), x.ravel(), len(x) * (size + 1))
-        return sums.reshape(len(x), size + 1)[:, 1:].reshape(len(x), *shapes[i])
+    def __call__(self, i: int, values: list[Any]) -> tuple[Map, Map]:
+        shapes, indices = list(map(shape_of, self._operands, values)), values[len(self._operands) :]
+        known = self._known.get(i)
+        if not (known and known[0] == shapes and all(map(is_, known[1], indices))):
+            self._known[i] = known = shapes, indices, self._maps(i, shapes, indices)
+        return known[2]
 
-    return push, pull
+    def _maps(self, i: int, shapes: list[Shape], indices: list[Any]) -> tuple[Map, Map]:
+        """Moving an input's entry numbers shows where each goes. 0 stands for all other inputs."""
+        size, numbered = prod(shapes[i]), [np.zeros(shape) for shape in shapes]
+        numbered[i] = np.arange(1.0, size + 1).reshape(shapes[i])
+        origins = np.asarray(self._single(*numbered, *indices)).astype(np.intp)
+        flat = origins.ravel()
+
+        def push(x: Any) -> Any:
+            padded = np.concatenate([np.zeros((len(x), 1)), x.reshape(len(x), size)], axis=1)
+            return padded.take(origins, axis=1)
+
+        def pull(x: Any) -> Any:
+            places = flat + (size + 1) * np.arange(len(x))[:, None] if len(x) > 1 else flat
+            sums = np.bincount(places.ravel(), x.ravel(), len(x) * (size + 1))
+            return sums.reshape(len(x), size + 1)[:, 1:].reshape(len(x), *shapes[i])
+
+        return push, pull
 
 
 class General:

@@ -18,6 +18,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import SpecifyShape
 
 from pymc_robust.backends.pymc.derivatives import gradients_of, without_compiler
+from pymc_robust.backends.pymc.flat import SMALL
 from pymc_robust.backends.pymc.interpreter import Program
 
 # From an input's position, the output and the inputs, to the derivative by that input.
@@ -38,6 +39,9 @@ def times(first: Any, second: Any) -> Any:
         if first - first == 0 and type(second) is not float:
             return first * second
     product = first * second
+    for factor in (first, second) if type(first) is not float and product.size > SMALL else ():
+        if factor.size < SMALL and factor.all() and np.isfinite(factor).all():
+            return product
     if np.count_nonzero(np.isnan(product)):
         return np.where((first == 0) | (second == 0), 0.0, product)
     return product

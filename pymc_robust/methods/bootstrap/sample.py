@@ -28,7 +28,7 @@ from pymc_robust.refit.multilevel import refuse_hierarchy, refuse_locals
 from pymc_robust.refit.nuts import refit
 from pymc_robust.refit.optimum import find_optimum
 from pymc_robust.refit.resampling import Resampling, typical_point
-from pymc_robust.refit.workers import Workers, check_workers
+from pymc_robust.refit.workers import Workers, check_workers, one_thread
 from pymc_robust.refusal import Refusal, check_count
 
 # Each maximum needs matrices of this size squared.
@@ -114,16 +114,18 @@ def sample_bootstrap(
     check_workers(cores, executor)
     objective, rng = PyMCObjective(model, likelihood), generator(random_seed)
     names = stored_names(objective, var_names)
-    with working("Finding the maximum", progressbar):
+    with working("Finding the maximum", progressbar), one_thread():
         job = bootstrap_job(objective, design, prior, concentration)
     units, workers = job.resampling.units, (cores, executor, progressbar)
     details: dict[str, Any] = {"correction": "bootstrap", "reason": ""}
     try:
-        with working("Preparing the check", progressbar):
+        with working("Preparing the check", progressbar), one_thread():
             correction = Correction.of(job, design or Independent(), names)
         found, counts = _maxima(job, seeds(rng, draws), *workers)
         maxima, noise, attempts = (np.array(part) for part in zip(*found, strict=True))
-        theta, reference = correction.draws(maxima, noise, rng.spawn(1)[0]), correction.reference
+        with one_thread():
+            theta = correction.draws(maxima, noise, rng.spawn(1)[0])
+        reference = correction.reference
         stats, details = {"attempts": attempts[None]}, details | counts
     except NoStretch as failure:
         reference = _sampled(

@@ -94,7 +94,7 @@ def measure(problem: Problem, frame: Frame, probes: Probes, most: int = 0) -> Gr
             if not weights.all():
                 prior = objective.totals(objective.prior_gradient, theta, weights)[1]
             # A point that is not a draw may lie outside the support.
-            kept = np.isfinite(values + data.sum(axis=1) + whole.sum(axis=1))
+            kept = np.isfinite(np.column_stack([values, data, whole])).all(axis=1)
             z, slopes = frame.coordinates(theta[kept]), (data[kept] + whole[kept]) @ basis
             rows += zip(z, slopes, prior[kept] @ basis, values[kept], strict=True)
         if len(rows) < frame.size + 15:

@@ -197,7 +197,8 @@ def _over_posterior(problem: Problem) -> Local:
     hessian = posterior_hessian(problem, white, gradients, degenerate)
     check_straight(problem, white, gradients, reasons, kinked)
     posterior = expand(white, hessian, gradients, degenerate)
-    scores = scores @ (white.inverse @ posterior.frame.root)
+    # This product keeps each parameter's scores side by side in memory.
+    scores = ((white.inverse @ posterior.frame.root).T @ scores.T).T
     return Local(white, gradients, white, posterior, posterior, scores, reasons, kinked)
 
 

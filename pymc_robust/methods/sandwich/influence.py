@@ -74,7 +74,8 @@ def unit_scores(
     found = []
     for own, grouping in zip(measured, groupings, strict=True):
         noise = None if own.noise is None else grouping.centred(own.noise) @ free
-        units = UnitScores(grouping.centred(own.scores) @ free, None, noise)
+        centred = grouping.centred(own.scores)
+        units = UnitScores(centred @ free if degenerate.size else centred, None, noise)
         if jackknife:
             matrices = free @ symmetric(own.matrices) @ free
             own = own._replace(
@@ -167,7 +168,9 @@ def _differentiated(problem: Problem, frame: Frame, scores: Floats) -> list[Meas
     diagonals = [np.empty((size, len(grouping))) for grouping in groupings]
     for axes, (terms, _) in objective.batches(objective.terms, frame.point(step * np.eye(size))):
         with np.errstate(invalid="ignore"):
-            gaps = (base - terms + step * scores[:, axes].T) * (2 / step**2)
+            gaps = base - terms
+            gaps += step * scores[:, axes].T
+        gaps *= 2 / step**2
         gaps[~np.isfinite(gaps)] = 0
         for grouping, own in zip(groupings, diagonals, strict=True):
             own[axes] = grouping.totals(gaps.T).T
@@ -202,30 +205,28 @@ def _integrated(problem: Problem, frame: Frame) -> list[Measured]:
     probes, groupings = posterior_probes(problem, frame), problem.units.groupings
     # Over many units the noise averages out, and then a few points are enough.
     for count in sorted({_point_count(frame, FEW_POINTS), _point_count(frame)}):
-        halves = (_regressed(problem, frame, *half) for half in probes.between(0, count))
-        found = [
-            first._replace(
-                scores=(first.scores + second.scores) / 2,
-                noise=(first.scores - second.scores) / 2,
-                matrices=(first.matrices + second.matrices) / 2,
-            )
-            for first, second in zip(*halves, strict=True)
-        ]
-        if all(map(_is_precise, found, groupings)):
+        halves = [_regressed(problem, frame, *half) for half in probes.between(0, count)]
+        if all(map(_is_precise, *halves, groupings)):
             break
-    pairs = zip(found, groupings, strict=True)
-    return [own._replace(matrices=_as_shares(problem, g, own.matrices)) for own, g in pairs]
+    return [
+        first._replace(
+            scores=(first.scores + second.scores) / 2,
+            noise=(first.scores - second.scores) / 2,
+            matrices=_as_shares(problem, grouping, (first.matrices + second.matrices) / 2),
+        )
+        for first, second, grouping in zip(*halves, groupings, strict=True)
+    ]
 
 
-def _is_precise(units: Measured, grouping: Grouping) -> bool:
-    """Whether the noise leaves under `PRECISION` of error in the sd along each principal axis.
+def _is_precise(first: Measured, second: Measured, grouping: Grouping) -> bool:
+    """Whether two halves' mean has under `PRECISION` of noise in the sd along each principal axis.
 
     A few units of high leverage would magnify their own noise, and show too little of its size.
     """
-    scores, copies = grouping.centred(units.scores), grouping.copies
+    scores, noise = (grouping.centred(first.scores + s * second.scores) for s in (1, -1))
     variances, axes = np.linalg.eigh(grouping.independent_covariance(scores))
-    errors = np.sqrt(copies**2 @ ((scores @ axes) * (np.asarray(units.noise) @ axes)) ** 2)
-    concentration = np.linalg.norm((units.matrices @ units.matrices.mT).sum(axis=0), 2)
+    errors = np.sqrt(grouping.copies**2 @ ((scores @ axes) * (noise @ axes)) ** 2)
+    concentration = np.linalg.norm((first.matrices @ second.matrices.mT).sum(axis=0), 2)
     return bool((errors < PRECISION * variances).all() and concentration < 1 / MANY_UNITS)
 
 
