@@ -60,6 +60,7 @@ class Program:
         self.stages, self.outputs, self.slot = [self.shared, *stages], list(graph.outputs), slot
         self._inputs = [[slot[v] for v in stage] for stage in self.stages]
         self.varying: set[Variable] = set()
+        self.at_once = False
 
         stage_of: dict[Variable, int] = dict(given)
         nodes: list[list[Apply]] = [[] for _ in self._inputs]
@@ -97,20 +98,22 @@ class Program:
 
         It continues from this program's earlier states. An output that depends on none of those
         inputs has a first axis of length 1. Its `varying` has the variables that get that axis, or
-        nothing if their shapes may differ, so that they are held as lists.
+        nothing if their shapes may differ, so that they are held as lists. Its `at_once` says
+        whether every operation takes all the points in one call.
         """
         if stages not in self._stacks:
             self._stacks[stages] = other = copy(self)
             found = self._stacked(stages, True)
-            other._steps, stacked = found or self._stacked(stages, False)
+            other._steps, stacked, other.at_once = found or self._stacked(stages, False)
             other._outputs = [(self.slot[v], v not in stacked) for v in self.outputs]
             other.varying = stacked if found else set()
         return self._stacks[stages]
 
     def _stacked(self, stages: Sequence[int], arrays: bool) -> Any:
-        """The steps, and the variables that they stack: as `arrays` if that is safe, or lists."""
+        """The steps, what they stack, and `at_once`: as `arrays` if that is safe, or as lists."""
         stacked = {variable for stage in stages for variable in self.stages[stage]}
         steps: list[list[Step]] = [[] for _ in self._steps]
+        at_once = arrays
         for nodes, old, new in zip(self.nodes, self._steps, steps, strict=True):
             for node, (single, *rest) in zip(nodes, old, strict=True):
                 own, function = [v in stacked for v in node.inputs], single
@@ -118,19 +121,17 @@ class Program:
                     function = partial(_of_first, single)
                 elif any(own):
                     stacked.update(node.outputs)
-                    if not arrays:
-                        function = stacking.one_by_one(node, own, single, list)
-                    elif isinstance(single, loops.Loop) and single.keeps_shape(own):
-                        each = stacking.one_by_one(node, own, single, np.array)
-                        function = loops.Loop(node, own, Program, each)
-                    elif found := stacking.at_once(node, own, single):
+                    # Point by point, only a compiled loop is quick enough.
+                    each = single.compiled if isinstance(single, loops.Loop) else single
+                    function = stacking.one_by_one(node, own, each, np.array if arrays else list)
+                    if arrays and (found := _at_once(node, own, single, function)):
                         function = found
-                    elif not stacking.keeps_shape(node, own):
+                    elif arrays and not stacking.keeps_shape(node, own):
                         return None
-                    elif not (isinstance(node.op, Elemwise) and _ufunc(node)):
-                        function = stacking.one_by_one(node, own, single, np.array)
+                    else:
+                        at_once = False
                 new.append((function, *rest))  # type: ignore[arg-type]
-        return steps, stacked
+        return steps, stacked, at_once
 
     def widest(self, state: State, stage: int, values: Sequence[Any]) -> int:
         """The size of the largest array that one stage takes or makes."""
@@ -191,6 +192,15 @@ def inline(graph: FunctionGraph) -> None:
         for node in nodes:
             opened = node.op.fgraph.bind(node.inputs)
             graph.replace_all(list(zip(node.outputs, opened, strict=True)), import_missing=True)
+
+
+def _at_once(node: Apply, stacked: list[bool], single: Any, each: Any) -> Any:
+    """A node's function for all the points, if it has one. `each` takes them one by one."""
+    if isinstance(single, loops.Loop):
+        return loops.Loop(node, stacked, Program, each) if single.keeps_shape(stacked) else None
+    if isinstance(node.op, Elemwise):
+        return single if _ufunc(node) else None
+    return stacking.at_once(node, stacked, single)
 
 
 def _reader(positions: list[int]) -> Callable[[State], Any]:

@@ -12,8 +12,9 @@ import numpy as np
 from pytensor.graph import Apply
 from pytensor.scan.op import Scan
 
-# Steps times operations. At this many, a sandwich's calls take about as long as the compiles.
-MOST_INTERPRETED = 10_000
+# A loop's work is its steps times its operations, and each step adds the cost of a few more. At
+# this much, a sandwich's calls take about as long as a compile.
+MOST_INTERPRETED, STEP_COST = 4000, 8
 
 
 def is_plain(node: Apply) -> bool:
@@ -31,7 +32,7 @@ class Loop:
     program
         The class that runs its body, `Program`.
     compiled
-        The same function, for a loop that is too long.
+        The same function, for a loop that is long, or whose body takes one point at a time.
     """
 
     def __init__(
@@ -75,8 +76,8 @@ class Loop:
     def __call__(self, *inputs: Any) -> Any:
         """The outputs."""
         steps, stacking = int(inputs[0]), any(self.stacked)
-        short = 0 < steps * (len(self.node.op.fgraph.apply_nodes) + 1) <= MOST_INTERPRETED
-        if not short or (stacking and not self.body.varying):
+        work = steps * (len(self.node.op.fgraph.apply_nodes) + STEP_COST)
+        if not 0 < work <= MOST_INTERPRETED or (stacking and not self.body.at_once):
             return self.compiled(*inputs)
         lead = (len(inputs[list(self.stacked).index(True)]),) if stacking else ()
         given = [

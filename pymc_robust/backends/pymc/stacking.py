@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp, Unique
 from pytensor.tensor.math import All, Dot, Max, Sum
 from pytensor.tensor.math import Any as Some
-from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
     AdvancedSubtensor,
@@ -70,6 +70,8 @@ def at_once(node: Apply, stacked: Sequence[bool], single: Function) -> Function 
         return None
     if isinstance(op, SpecifyShape | ViewOp):
         return lambda x, *_: x
+    if isinstance(op, Reshape):
+        return lambda x, shape: x.reshape(len(x), *shape)
     if isinstance(op, Subtensor | AdvancedSubtensor):
         if tuple(op.idx_list) == (0,) and node.inputs[1].type.dtype != "bool":
             return lambda x, index: x.take(index, axis=1)
