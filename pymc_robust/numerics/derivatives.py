@@ -56,10 +56,14 @@ class LinearFit:
         )
 
 
-def coefficients(z: Floats) -> Floats:
-    """The matrix from values at points z to their least-squares intercept and slopes."""
+def coefficients(z: Floats, noise: Floats | float = 1.0) -> Floats:
+    """The matrix from values at points z to their least-squares intercept and slopes.
+
+    The values' errors have sds in proportion to `noise`.
+    """
     scale = np.concatenate([[1], z.std(axis=0)])
-    return np.linalg.pinv(np.column_stack([np.ones(len(z)), z]) / scale) / scale[:, None]
+    design = np.vstack([np.ones(len(z)), z.T]) / scale[:, None] / noise
+    return np.linalg.pinv(design.T) / scale[:, None] / noise
 
 
 def regress(z: Floats, gradients: Floats) -> LinearFit:

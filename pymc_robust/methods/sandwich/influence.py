@@ -30,12 +30,13 @@ MOST_MATRICES, MAX_CELLS = 5000, 20_000_000
 # Above this leverage, a Newton step is off by over 1%, so the unit is really left out. To match
 # HC3 and CR3 closely, `at="mle"` starts lower.
 EXACT_LEVERAGE, MLE_LEVERAGE = 0.1, 0.02
-# Matrices cost a pass of scores for each parameter, and an eigendecomposition each. Past each
-# amount of work, rows × parameters², only the units above its leverage get one. The first leverage
-# changes no step by over 1%, and those above the second are the units that are really left out.
-LEAST_LEVERAGE = {0: 0, 1e6: 0.01, 1e7: EXACT_LEVERAGE}
+# Matrices cost a pass of scores for each parameter, and an eigendecomposition each. Past this much
+# work, about a second, only the units that are really left out get one. Past a tenth of it, neither
+# do independent units whose leverage is so slight that it changes no step by over 1%.
+MOST_WORK, SLIGHT_LEVERAGE = 1e7, 0.01
 # Where at least this many units share the leverage in each direction, these points may be enough.
 MANY_UNITS, FEW_POINTS = 20, 100
+ORDINARY = 4  # Draws whose noise is within this factor of the median's all count the same.
 # A larger gap between H and the sum of the units' curvatures is real, as in a skewed posterior.
 MOST_ERROR = 0.2
 
@@ -66,7 +67,7 @@ def unit_scores(
     elif not jackknife:
         return [UnitScores(own @ free) for own in problem.units.unit_scores(scores)]
     elif expansion.points is None:
-        measured = _differentiated(problem, frame, scores)
+        measured = _differentiated(problem, frame, scores, at_mle)
     else:
         [probes] = mirrored_probes(frame, expansion.points).between(0, _point_count(frame) // 2)
         averaged = zip(_regressed(problem, frame, *probes), groupings, strict=True)
@@ -158,7 +159,7 @@ def _exact_steps(
     return steps
 
 
-def _differentiated(problem: Problem, frame: Frame, scores: Floats) -> list[Measured]:
+def _differentiated(problem: Problem, frame: Frame, scores: Floats, at_mle: bool) -> list[Measured]:
     """The units' curvatures at the frame's centre, by finite differences.
 
     The terms' values give the diagonals cheaply, and those say which units get a whole matrix.
@@ -174,9 +175,10 @@ def _differentiated(problem: Problem, frame: Frame, scores: Floats) -> list[Meas
         gaps[~np.isfinite(gaps)] = 0
         for grouping, own in zip(groupings, diagonals, strict=True):
             own[axes] = grouping.totals(gaps.T).T
-    least, measured = max(h for work, h in LEAST_LEVERAGE.items() if scores.size * size >= work), []
+    work, measured = scores.size * size, []
     for grouping, own in zip(groupings, diagonals, strict=True):
-        total = np.abs(own).sum(axis=0)
+        slight = SLIGHT_LEVERAGE * (work >= MOST_WORK / 10 and not (at_mle or grouping.kernel))
+        total, least = np.abs(own).sum(axis=0), slight if work < MOST_WORK else EXACT_LEVERAGE
         heavy = np.flatnonzero(total > least)
         heavy = heavy[np.argsort(-total[heavy])[: min(MOST_MATRICES, MAX_CELLS // size**2)]]
         leverage = own.sum(axis=0) / np.diff(grouping.sums.indptr).clip(1, size)
@@ -222,12 +224,14 @@ def _is_precise(first: Measured, second: Measured, grouping: Grouping) -> bool:
     """Whether two halves' mean has under `PRECISION` of noise in the sd along each principal axis.
 
     A few units of high leverage would magnify their own noise, and show too little of its size.
+    Units that depend on one another can be few in effect.
     """
     scores, noise = (grouping.centred(first.scores + s * second.scores) for s in (1, -1))
     variances, axes = np.linalg.eigh(grouping.independent_covariance(scores))
     errors = np.sqrt(grouping.copies**2 @ ((scores @ axes) * (noise @ axes)) ** 2)
     concentration = np.linalg.norm((first.matrices @ second.matrices.mT).sum(axis=0), 2)
-    return bool((errors < PRECISION * variances).all() and concentration < 1 / MANY_UNITS)
+    many = concentration < 1 / MANY_UNITS and not grouping.kernel
+    return bool(many and (errors < PRECISION * variances).all())
 
 
 def _point_count(frame: Frame, least: int = MOST_POINTS) -> int:
@@ -249,11 +253,23 @@ def _as_shares(problem: Problem, grouping: Grouping, matrices: Floats) -> Floats
     return shrink @ matrices @ shrink
 
 
+def _noise(problem: Problem, frame: Frame, points: Floats) -> Floats | float:
+    """How noisy the scores are at each point, as a multiple of what is ordinary.
+
+    In a funnel's neck the effects' prior has a gradient of about 1/τ, which has no finite variance.
+    One such draw could decide a regression, and so a width.
+    """
+    pulls = problem.objective.totals(problem.objective.prior_gradient, points)[1]
+    pulls[:, frame.targets] = 0
+    sizes = np.linalg.norm(pulls * points.std(axis=0), axis=1)
+    return (sizes / usual).clip(1) if (usual := ORDINARY * np.median(sizes)) else 1.0
+
+
 def _regressed(problem: Problem, frame: Frame, points: Floats, basis: Floats) -> list[Measured]:
     """Regress every unit's score on z. Past `MAX_CELLS`, the units are taken to be equal."""
     objective, size, groupings = problem.objective, frame.size, problem.units.groupings
     points = points[np.isfinite(objective.logps(points))]
-    weights = coefficients(frame.coordinates(points))
+    weights = coefficients(frame.coordinates(points), _noise(problem, frame, points))
     priors = [g.summing(own.prior_unit) for g, own in zip(groupings, problem.locals, strict=True)]
     fits = [np.zeros((1 + size * (len(g) * size**2 <= MAX_CELLS), len(g), size)) for g in groupings]
 

@@ -7,8 +7,9 @@ import statsmodels.api as sm
 import xarray as xr
 
 import pymc_robust as pmr
+from pymc_robust.methods.sandwich import influence
 from tests import exact
-from tests.exact import as_fit, linear_draws, linear_fit, metropolis_fit, sd
+from tests.exact import as_fit, linear_draws, linear_fit, metropolis_fit, sd, standard_errors
 from tests.families import FAMILIES
 
 
@@ -222,3 +223,17 @@ def test_a_posterior_that_a_tiny_eta_has_skewed_is_refused(fan):
     fit = linear_draws(X, y, np.random.default_rng(0), weights=0.02)
     with pytest.raises(pmr.Refusal, match="`eta` is (too small|far off)"):
         pmr.adjust(fit, model=pmr.temper(model, 0.02))
+
+
+def test_units_of_slight_leverage_need_no_matrix(monkeypatch):
+    """Of 12,000 rows, 30 have a rare dummy, and a leverage above 1%."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(12_000), np.arange(12_000) < 30, rng.normal(size=(12_000, 8))])
+    y = (1 + np.abs(X[:, 2]) + X[:, 1]) * rng.normal(size=len(X))
+    model, fit = linear_fit(X, y)
+    found = pmr.sandwich(fit, model=model)
+    np.testing.assert_allclose(standard_errors(found)[:10], sm.OLS(y, X).fit().HC2_se, rtol=0.02)
+    monkeypatch.setattr(influence, "SLIGHT_LEVERAGE", 0)
+    wanted = pmr.sandwich(fit, model=model)
+    np.testing.assert_allclose(standard_errors(found), standard_errors(wanted), rtol=3e-3)
+    np.testing.assert_allclose(1 / found["dof"], 1 / wanted["dof"], atol=3e-3)

@@ -5,9 +5,10 @@ import statsmodels.api as sm
 
 import pymc_robust as pmr
 from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.methods.sandwich import influence
 from pymc_robust.model.effects import find_group_effects, is_pooled
 from pymc_robust.model.locals import find_locals
-from tests.exact import as_fit, linear_fit, multilevel_draws, multilevel_model, sd
+from tests.exact import as_fit, linear_fit, multilevel_draws, multilevel_model, sd, standard_errors
 from tests.families import FAMILIES
 
 RNG = np.random.default_rng(0)
@@ -270,3 +271,31 @@ def test_random_effects_have_no_textbook_sandwich(centred):
     model, fit = fitted(centred=centred)
     with pytest.raises(pmr.Refusal, match="group effects `[uz]` leave"):
         pmr.sandwich(fit, model=model, design=BY_GROUP, at="mle")
+
+
+def random_slopes(groups, seed, centred=True):
+    """Exact draws of a model that lacks the slopes, and the arguments that go with them."""
+    rng, group = np.random.default_rng(seed), np.repeat(np.arange(groups), 8)
+    x = np.column_stack([group**0, rng.normal(size=len(group))])
+    y = (x * rng.normal(size=(groups, 2))[group]).sum(axis=1) + rng.normal(size=len(group))
+    given = {"model": multilevel_model(x, y, group, centred), "design": pmr.Clustered(group)}
+    return multilevel_draws(x, y, group, rng, 4000, centred), given
+
+
+@pytest.mark.parametrize(("groups", "passes"), [(8, 4), (400, 2)])
+def test_only_many_groups_are_integrated_on_few_draws(groups, passes, monkeypatch):
+    (fit, given), regressed, calls = random_slopes(groups, 0), influence._regressed, []
+    monkeypatch.setattr(influence, "_regressed", lambda *a: calls.append(1) or regressed(*a))
+    found = standard_errors(pmr.sandwich(fit, **given))
+    assert len(calls) == passes
+    monkeypatch.setattr(influence, "FEW_POINTS", 1600)
+    monkeypatch.setattr(influence, "_is_precise", lambda *_: False)
+    np.testing.assert_allclose(found, standard_errors(pmr.sandwich(fit, **given)), rtol=0.03)
+
+
+def test_draws_in_a_funnels_neck_do_not_decide_a_width():
+    """The non-centred form has no neck. Equal weights make this intercept twice as wide."""
+    fits = [random_slopes(8, 0, centred) for centred in (True, False)]
+    assert fits[0][0].posterior["tau"].min() < 0.01
+    found, wanted = (standard_errors(pmr.sandwich(fit, **given)) for fit, given in fits)
+    np.testing.assert_allclose(found, wanted, rtol=0.1)
