@@ -7,7 +7,7 @@ for directions or for points. The values have such an axis only if they belong t
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from math import prod
-from operator import add, is_
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,8 +146,12 @@ class _Moves:
     def __call__(self, i: int, values: list[Any]) -> tuple[Map, Map]:
         shapes, indices = list(map(shape_of, self._operands, values)), values[len(self._operands) :]
         known = self._known.get(i)
-        if not (known and known[0] == shapes and all(map(is_, known[1], indices))):
-            self._known[i] = known = shapes, indices, self._maps(i, shapes, indices)
+        if not (known and known[0] == shapes and all(map(np.array_equal, known[1], indices))):
+            self._known[i] = known = (
+                shapes,
+                list(map(np.array, indices)),
+                self._maps(i, shapes, indices),
+            )
         return known[2]
 
     def _maps(self, i: int, shapes: list[Shape], indices: list[Any]) -> tuple[Map, Map]:

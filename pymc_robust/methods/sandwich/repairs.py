@@ -18,7 +18,7 @@ class Repair(StrEnum):
     DECOUPLED = "decoupled"
     # `influence.py`: one Newton step is too rough for a unit of high leverage.
     EXACT_STEPS = "exact steps"
-    # `influence.py`: group effects are integrated out, and the noise of doing so is subtracted.
+    # `regressed.py`: group effects are integrated out, and the noise of doing so is subtracted.
     INTEGRATED = "effects integrated out"
     # `variability.py`: crossed effects absorb part of each residual.
     CROSSED_EFFECTS = "crossed effects"

@@ -132,13 +132,8 @@ def by_entry(
             if not all(ordered.indexes[d].equals(index) for d, index in first.indexes.items()):
                 found = ordered.copy(data=own).reindex_like(first).variable
             group[name] = found[0, 0].transpose(*(d for d in draws.dims if d not in SAMPLE_DIMS))
-    dims = {dim for own in group.values() for dim in own.dims}
-    return xr.Dataset(
-        group,
-        posterior.drop_vars(posterior.data_vars)
-        .drop_dims(set(posterior.dims) - dims, errors="ignore")
-        .coords,
-    )
+    unused = set(posterior.dims).difference(*(own.dims for own in group.values()))
+    return xr.Dataset(group, posterior.drop_dims(unused).coords)
 
 
 def stored(fit: Fit, statuses: Statuses) -> Statuses:

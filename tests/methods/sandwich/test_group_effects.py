@@ -5,7 +5,7 @@ import statsmodels.api as sm
 
 import pymc_robust as pmr
 from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.methods.sandwich import influence
+from pymc_robust.methods.sandwich import regressed
 from pymc_robust.model.effects import find_group_effects, is_pooled
 from pymc_robust.model.locals import find_locals
 from tests.exact import as_fit, linear_fit, multilevel_draws, multilevel_model, sd, standard_errors
@@ -284,12 +284,12 @@ def random_slopes(groups, seed, centred=True):
 
 @pytest.mark.parametrize(("groups", "passes"), [(8, 4), (400, 2)])
 def test_only_many_groups_are_integrated_on_few_draws(groups, passes, monkeypatch):
-    (fit, given), regressed, calls = random_slopes(groups, 0), influence._regressed, []
-    monkeypatch.setattr(influence, "_regressed", lambda *a: calls.append(1) or regressed(*a))
+    (fit, given), inner, calls = random_slopes(groups, 0), regressed._regressed, []
+    monkeypatch.setattr(regressed, "_regressed", lambda *a: calls.append(1) or inner(*a))
     found = standard_errors(pmr.sandwich(fit, **given))
     assert len(calls) == passes
-    monkeypatch.setattr(influence, "FEW_POINTS", 1600)
-    monkeypatch.setattr(influence, "_is_precise", lambda *_: False)
+    monkeypatch.setattr(regressed, "FEW_POINTS", 1600)
+    monkeypatch.setattr(regressed, "_is_precise", lambda *_: False)
     np.testing.assert_allclose(found, standard_errors(pmr.sandwich(fit, **given)), rtol=0.03)
 
 
