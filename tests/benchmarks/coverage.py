@@ -109,9 +109,13 @@ def report(path):
         show(f"Width of {name}, over the plain posterior's", text[count > 1], refused)
         if name == "slope":
             adjusted = rows[rows["method"] == "adjust"].groupby(["scenario", "method"])
-            text = adjusted["dof"].median().map("{:.1f}".format)
-            text += adjusted["borrowed"].mean().map(lambda p: f", {p:.0%} borrowed" * (p > 0.005))
-            show("Median degrees of freedom", text, refused)
+            if len(adjusted):
+                text, shares = (
+                    adjusted["dof"].median().map("{:.1f}".format),
+                    adjusted["borrowed"].mean(),
+                )
+                text += shares.map(lambda p: f", {p:.0%} borrowed" * (p > 0.005))
+                show("Median degrees of freedom", text, refused)
             seconds = cells["seconds"].median().drop("plain", level=1).dropna()
             show("Processor seconds for one call", seconds.map("{:.2g}".format), refused)
             lost = (cells.size() - count).map(lambda n: f", and {n} refused" if n else "")

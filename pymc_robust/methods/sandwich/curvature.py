@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_robust.methods.sandwich.halves import Sample, most_points
 from pymc_robust.methods.sandwich.problem import Problem
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.derivatives import LinearFit, has_jump, regress
+from pymc_robust.numerics.derivatives import LinearFit, coefficients, has_jump, regress
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import positive_part, power, without
 from pymc_robust.refusal import Refusal, quoted
 
-# Gradients are taken until the curvature is known to this share, or at this many points.
-PRECISION, MOST_POINTS = 0.01, 400
+PRECISION = 0.01  # Gradients are taken until the curvature is known to this share.
 
 
 @dataclass(frozen=True)
@@ -63,17 +63,13 @@ class Probes:
 
 
 def posterior_probes(problem: Problem, frame: Frame) -> Probes:
-    """Draws of θ from each half of the fit in turn, each with the basis to differentiate along.
-
-    The nuisance parameters' regression comes from the other half. Its noise is then independent
-    of the draw, and of the other half's noise, so it can be cancelled.
-    """
+    """Draws of θ from each half of the fit in turn, each with the basis to differentiate along."""
     theta = problem.fit.theta
     half = len(theta) // 2
     order = (scattered(half)[:, None] + [0, half]).ravel()
     if not frame.has_nuisance:
         return Probes(theta, order, [frame.basis])
-    return Probes(theta, order, [frame.regression(x) for x in (theta[half:], theta[:half])])
+    return Probes(theta, order, [own.slopes @ frame.root for own in problem.halves])
 
 
 def mirrored_probes(frame: Frame, points: Floats) -> Probes:
@@ -82,32 +78,48 @@ def mirrored_probes(frame: Frame, points: Floats) -> Probes:
     return Probes(frame.point(np.vstack([points, -points])), order, [frame.basis])
 
 
+def over_draws(problem: Problem, frame: Frame) -> Gradients:
+    """Regress the gradients on z over the posterior, with any nuisance integrated out."""
+    if not frame.has_nuisance:
+        return measure(problem, frame, posterior_probes(problem, frame))
+    samples = [(own.sample, own.slopes @ frame.root) for own in problem.halves]
+    return _regressed(problem, frame, samples, np.vstack([own.controls for own in problem.halves]))
+
+
 def measure(problem: Problem, frame: Frame, probes: Probes, most: int = 0) -> Gradients:
     """Regress the gradients on z, with more points until the curvature is known to 1%."""
-    objective, weights = problem.objective, problem.true_prior.astype(float)
-    rows: list[tuple[Floats, Floats, Floats, float]] = []
-    taken, wanted, most = 0, frame.size + 20, max(MOST_POINTS, 4 * frame.size, most)
+    samples: list[tuple[Sample, Floats]] = []
+    taken, wanted, most = 0, frame.size + 20, max(most_points(frame.size), most)
     while True:
         for theta, basis in probes.between(taken, wanted):
-            values, data = objective.totals(objective.gradient, theta)
-            prior = whole = objective.totals(objective.prior_gradient, theta)[1]
-            if not weights.all():
-                prior = objective.totals(objective.prior_gradient, theta, weights)[1]
-            # A point that is not a draw may lie outside the support.
-            kept = np.isfinite(np.column_stack([values, data, whole])).all(axis=1)
-            z, slopes = frame.coordinates(theta[kept]), (data[kept] + whole[kept]) @ basis
-            rows += zip(z, slopes, prior[kept] @ basis, values[kept], strict=True)
-        if len(rows) < frame.size + 15:
-            problem.term_scores(frame)  # It names the rows, if they are to blame.
-            raise Refusal(
-                f"The log density of {quoted(b.name for b in objective.rows.blocks)}, or its "
-                "gradient, is not finite at most of the draws. Pass the model that was fitted."
-            )
-        z, totals, priors, values = map(np.array, zip(*rows, strict=True))
-        total = regress(z, totals)
-        if total.error < PRECISION or wanted == most:
-            return Gradients(total, regress(z, priors), values.mean())
+            samples.append((Sample.at(problem.objective, theta, problem.true_prior), basis))
+        found = _regressed(problem, frame, samples)
+        if found.total.error < PRECISION or wanted == most:
+            return found
         taken, wanted = wanted, min(2 * wanted, most)
+
+
+def _regressed(
+    problem: Problem,
+    frame: Frame,
+    samples: list[tuple[Sample, Floats]],
+    controls: Floats | None = None,
+) -> Gradients:
+    """Each sample's gradients are taken along its basis. `controls` have mean 0 at every z."""
+    z = np.vstack([frame.coordinates(own.theta) for own, _ in samples])
+    if len(z) < frame.size + 15:
+        problem.term_scores(frame)  # It names the rows, if they are to blame.
+        raise Refusal(
+            f"The log density of {quoted(b.name for b in problem.objective.rows.blocks)}, or its "
+            "gradient, is not finite at most of the draws. Pass the model that was fitted."
+        )
+    slopes = np.vstack(
+        [np.hstack([own.total @ basis, own.prior @ basis]) for own, basis in samples]
+    )
+    if controls is not None:
+        slopes -= controls @ (coefficients(np.hstack([z, controls]))[1 + frame.size :] @ slopes)
+    total, prior = (regress(z, own) for own in np.hsplit(slopes, 2))
+    return Gradients(total, prior, np.concatenate([own.values for own, _ in samples]).mean())
 
 
 def expand(frame: Frame, hessian: Floats, gradients: Gradients, degenerate: Floats) -> Expansion:

@@ -13,8 +13,7 @@ from pymc_robust.methods.sandwich.curvature import (
     Gradients,
     expand,
     is_kinked,
-    measure,
-    posterior_probes,
+    over_draws,
 )
 from pymc_robust.methods.sandwich.degenerate import (
     EFFECTIVE_SHARE,
@@ -187,7 +186,7 @@ def _over_posterior(problem: Problem) -> Local:
     """Expand the log density by its mean curvature over the draws."""
     theta = problem.fit.theta
     white = Frame.whitening(theta, problem.targets)
-    gradients = measure(problem, white, posterior_probes(problem, white))
+    gradients = over_draws(problem, white)
     kinked = is_kinked(problem, white, gradients)
     if not kinked and not white.has_nuisance:
         problem.repairs.add(Repair.RECENTRED)

@@ -6,11 +6,11 @@ import numpy as np
 
 from pymc_robust.designs.base import Grouping
 from pymc_robust.methods.sandwich.curvature import (
-    MOST_POINTS,
     PRECISION,
     mirrored_probes,
     posterior_probes,
 )
+from pymc_robust.methods.sandwich.halves import MOST_POINTS
 from pymc_robust.methods.sandwich.problem import Problem
 from pymc_robust.methods.sandwich.repairs import Repair
 from pymc_robust.numerics.arrays import Floats, Ints

@@ -299,3 +299,11 @@ def test_draws_in_a_funnels_neck_do_not_decide_a_width():
     assert fits[0][0].posterior["tau"].min() < 0.01
     found, wanted = (standard_errors(pmr.sandwich(fit, **given)) for fit, given in fits)
     np.testing.assert_allclose(found, wanted, rtol=0.1)
+
+
+def test_many_effects_add_little_noise_to_the_curvature():
+    """Without control variates, 800 draws of 400 effects leave about 7% of error in each."""
+    fit, given = random_slopes(400, 0)
+    parts = [fit.isel(draw=slice(start, start + 400)) for start in range(0, 2000, 400)]
+    errors = np.array([standard_errors(pmr.sandwich(part, **given)) for part in parts])
+    assert (errors.std(axis=0, ddof=1) < 0.025 * errors.mean(axis=0)).all()
