@@ -113,3 +113,13 @@ def test_a_short_loop_is_interpreted_and_gives_what_pytensor_does(monkeypatch):
         test_both_sweeps_equal_finite_differences("loop")
     monkeypatch.setattr(loops, "MOST_INTERPRETED", 0)
     np.testing.assert_allclose(program.stacked(1).finish(program.start(), values)[0], wanted)
+
+
+def test_a_loop_that_is_called_again_and_again_is_compiled(monkeypatch):
+    inputs, values = [pt.vector(), pt.matrix()], [A[0], A]
+    program = Program([inputs], [recursions(*inputs)])
+    monkeypatch.setattr(pytensor, "function", None)
+    monkeypatch.setattr(loops, "BUDGET", 150)
+    program.finish(program.start(), values)
+    with pytest.raises(TypeError, match="NoneType"):
+        [program.finish(program.start(), values) for _ in range(9)]

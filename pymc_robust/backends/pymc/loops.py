@@ -15,6 +15,8 @@ from pytensor.scan.op import Scan
 # A loop's work is its steps times its operations, and each step adds the cost of a few more. At
 # this much, a sandwich's calls take about as long as a compile.
 MOST_INTERPRETED, STEP_COST = 4000, 8
+# An optimiser makes far more calls, so a loop is compiled once it has done this much in all.
+BUDGET = 1_000_000
 
 
 def is_plain(node: Apply) -> bool:
@@ -39,7 +41,7 @@ class Loop:
         self, node: Apply, stacked: Sequence[bool], program: Any, compiled: Callable[..., Any]
     ) -> None:
         self.node, self.stacked, self.program, self.compiled = node, stacked, program, compiled
-        self.info = info = node.op.info
+        self.info, self._spent = (info := node.op.info), 0
         ends = accumulate([1, info.n_seqs, len(info.tap_array), info.n_nit_sot, info.n_non_seqs])
         self.sequences, self.states, self.lengths, self.others = (
             range(*pair) for pair in pairwise(ends)
@@ -77,7 +79,9 @@ class Loop:
         """The outputs."""
         steps, stacking = int(inputs[0]), any(self.stacked)
         work = steps * (len(self.node.op.fgraph.apply_nodes) + STEP_COST)
-        if not 0 < work <= MOST_INTERPRETED or (stacking and not self.body.at_once):
+        self._spent += work
+        short = 0 < work <= MOST_INTERPRETED
+        if not (short and (self.body.at_once if stacking else self._spent <= BUDGET)):
             return self.compiled(*inputs)
         lead = (len(inputs[list(self.stacked).index(True)]),) if stacking else ()
         given = [
