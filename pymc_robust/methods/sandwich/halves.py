@@ -72,12 +72,12 @@ def halves(fit: Fit, targets: Ints, true_prior: Bools, count: int) -> list[Half]
     effects = [p.where for p in objective.parameters if smooth[p.where].any()]
     effects.sort(key=lambda where: where.start - where.stop)
     found = []
-    for sample, *other in zip(samples, draws[::-1], samples[::-1], strict=True):
-        basis = _regression(frame, *other, smooth)
+    for sample, other in zip(samples, (1, 0), strict=True):
+        basis = _regression(frame, draws[other], samples[other], smooth)
         departures = sample.theta - frame.center - frame.coordinates(sample.theta) @ basis.T
         parts = (1 + sample.total * departures) * smooth
-        controls = [parts[:, at].sum(axis=1) for at in effects[: count // POINTS_PER_CONTROL]]
-        controls = np.reshape(controls, (len(controls), len(parts))).T
+        sums = [parts[:, at].sum(axis=1) for at in effects[: count // POINTS_PER_CONTROL]]
+        controls = np.reshape(sums, (len(sums), len(parts))).T
         found.append(Half(sample, basis @ frame.inverse, controls))
     return found
 
