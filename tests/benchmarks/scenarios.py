@@ -157,10 +157,10 @@ def survey(rng):
     return Sample(x, SLOPE * x + noise, pmr.Survey(strata=stratum), weights=1 / counts[stratum])
 
 
-def grouped(rng, slopes):
-    group = np.repeat(np.arange(30), 20)
-    x, u = rng.normal(size=len(group)), rng.normal(size=30)
-    y = (SLOPE + slopes * rng.normal(size=30)[group]) * x + u[group] + rng.normal(size=len(x))
+def grouped(rng, slopes, groups=30, rows=20):
+    group = np.repeat(np.arange(groups), rows)
+    x, u = rng.normal(size=len(group)), rng.normal(size=groups)
+    y = (SLOPE + slopes * rng.normal(size=groups)[group]) * x + u[group] + rng.normal(size=len(x))
     return Sample(x, y, pmr.Clustered(group), group, truth={"tau": 1.0, "u": u})
 
 
@@ -172,6 +172,11 @@ def right_multilevel(rng):
 @scenario("missing random slope", "multilevel")
 def missing_slope(rng):
     return grouped(rng, 0.8)
+
+
+@scenario("400 groups", "multilevel")
+def many_groups(rng):
+    return grouped(rng, 0.8, 400, 5)
 
 
 @scenario("lognormal x")
