@@ -1,4 +1,4 @@
-"""The bootstrap and BayesBag against the loops that they replace, in processor time on one core.
+"""The bootstrap and BayesBag against the loops that they replace, in processor time, with one worker.
 
 uv run python -m tests.benchmarks.refit_speed [bootstrap] [bagging] [--whole]
 

@@ -50,8 +50,10 @@ def integrated(problem: Problem, frame: Frame) -> list[Measured]:
     """
     problem.repairs.add(Repair.INTEGRATED)
     probes, groupings = posterior_probes(problem, frame), problem.units.groupings
-    # Over many units the noise averages out, and then a few points are enough.
-    for count in sorted({_point_count(frame, FEW_POINTS), _point_count(frame)}):
+    # Over many independent units the noise averages out, and then a few points are enough.
+    many = all(len(g) > MANY_UNITS * frame.size and not g.kernel for g in groupings)
+    counts = {_point_count(frame, FEW_POINTS if many else MOST_POINTS), _point_count(frame)}
+    for count in sorted(counts):
         halves = [_regressed(problem, frame, *half) for half in probes.between(0, count)]
         if all(map(_is_precise, *halves, groupings)):
             break
@@ -69,14 +71,12 @@ def _is_precise(first: Measured, second: Measured, grouping: Grouping) -> bool:
     """Whether two halves' mean has under `PRECISION` of noise in the sd along each principal axis.
 
     A few units of high leverage would magnify their own noise, and show too little of its size.
-    Units that depend on one another can be few in effect.
     """
     scores, noise = (grouping.centred(first.scores + s * second.scores) for s in (1, -1))
     variances, axes = np.linalg.eigh(grouping.independent_covariance(scores))
     errors = np.sqrt(grouping.copies**2 @ ((scores @ axes) * (noise @ axes)) ** 2)
     concentration = np.linalg.norm((first.matrices @ second.matrices.mT).sum(axis=0), 2)
-    many = concentration < 1 / MANY_UNITS and not grouping.kernel
-    return bool(many and (errors < PRECISION * variances).all())
+    return bool(concentration < 1 / MANY_UNITS and (errors < PRECISION * variances).all())
 
 
 def _point_count(frame: Frame, least: int = MOST_POINTS) -> int:

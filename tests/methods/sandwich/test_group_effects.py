@@ -282,14 +282,13 @@ def random_slopes(groups, seed, centred=True):
     return multilevel_draws(x, y, group, rng, 4000, centred), given
 
 
-@pytest.mark.parametrize(("groups", "passes"), [(8, 4), (400, 2)])
-def test_only_many_groups_are_integrated_on_few_draws(groups, passes, monkeypatch):
+@pytest.mark.parametrize(("groups", "points"), [(8, [200, 200]), (400, [50, 50])])
+def test_only_many_groups_are_integrated_on_few_draws(groups, points, monkeypatch):
     (fit, given), inner, calls = random_slopes(groups, 0), regressed._regressed, []
-    monkeypatch.setattr(regressed, "_regressed", lambda *a: calls.append(1) or inner(*a))
+    monkeypatch.setattr(regressed, "_regressed", lambda *a: calls.append(len(a[2])) or inner(*a))
     found = standard_errors(pmr.sandwich(fit, **given))
-    assert len(calls) == passes
-    monkeypatch.setattr(regressed, "FEW_POINTS", 1600)
-    monkeypatch.setattr(regressed, "_is_precise", lambda *_: False)
+    assert calls == points
+    monkeypatch.setattr(regressed, "_point_count", lambda *_: 1600)
     np.testing.assert_allclose(found, standard_errors(pmr.sandwich(fit, **given)), rtol=0.03)
 
 
