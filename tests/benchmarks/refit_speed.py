@@ -1,4 +1,4 @@
-"""The bootstrap and BayesBag against the loops that they replace, in processor time, with one worker.
+"""The bootstrap and BayesBag against the loops that they replace, in processor time.
 
 uv run python -m tests.benchmarks.refit_speed [bootstrap] [bagging] [--whole]
 
@@ -17,6 +17,7 @@ import numpy as np
 import nutpie  # noqa: F401
 import pymc as pm
 import statsmodels.api as sm
+from threadpoolctl import threadpool_limits
 
 import pymc_robust as pmr
 from tests.exact import sd
@@ -53,6 +54,8 @@ def bootstrap():
         sm.GLM(y, X, sm.families.Poisson(), var_weights=weights).fit(start_params=full.params)
 
     report("1000 bootstrap draws on randhie", own, loop(fit, 1000))
+    with threadpool_limits(1):
+        report("  with the loop on one BLAS thread", own, loop(fit, 1000))
     ratio = sd(boot, "b") / full.bse
     print(f"  sd over HC0: {ratio.min():.3f} to {ratio.max():.3f}")
     for draws in (100, 1000):
