@@ -206,7 +206,7 @@ def test_a_group_drawn_twice_is_two_groups(centred, monkeypatch):
 def test_a_multilevel_model_end_to_end():
     model = exact.multilevel_model(X, GROUPED, GROUP)
     with pytest.warns(UserWarning, match="Not corrected for 15 independent clusters: `u`"):
-        result = bag(model=model, bags=10, draws=200, design=pmr.Clustered(GROUP))
+        result = bag(model=model, bags=10, draws=600, design=pmr.Clustered(GROUP))
     plain = exact.multilevel_draws(X, GROUPED, GROUP, RNG)
     assert result.bagging["parameter"].values.tolist() == ["b[0]", "b[1]", "tau", "sigma"]
     assert 1.1 < sd(result, "b")[0] / sd(plain, "b")[0] < 2.2

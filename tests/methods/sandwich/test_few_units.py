@@ -126,7 +126,10 @@ def test_diagnose_flags_a_difference_in_differences_with_state_effects():
         pm.Normal("y", mean, pm.LogNormal("sigma", 0, 1000, initval=1), observed=noise)
         fit = as_fit({"b": b[:, :12], "state": b[:, 12:], "sigma": sigma})
         row = pmr.diagnose(fit, design=pmr.Clustered(state)).summary.loc["b[0]"]
-    assert 1.4 < row["ratio"] < 1.9
+    # The estimate is a difference between two groups' mean changes, with 48 degrees of freedom.
+    changes = np.diff(noise.reshape(2, 25, 2, 6).mean(axis=3))[..., 0]
+    error = np.sqrt(changes.var(axis=1, ddof=1).sum() / 25) * scipy.stats.t.std(48)
+    assert row["ratio"] == pytest.approx(error / b[:, 0].std(), rel=0.04)
     assert row["flagged"]
 
 
