@@ -90,7 +90,7 @@ class Objective(Protocol):
             if self.stackable:
                 yield rows, method(points[rows], *others)
             else:
-                yield rows, _stacked([method(point, *others) for point in points[rows]])
+                yield rows, stacked_results([method(point, *others) for point in points[rows]])
 
     def logps(self, points: Floats) -> Floats:
         """`logp` at each row."""
@@ -269,7 +269,7 @@ class Objective(Protocol):
         return {}
 
 
-def _stacked(results: list[Any]) -> Any:
+def stacked_results(results: list[Any]) -> Any:
     """Several points' results as one, with a first axis on each array."""
     if isinstance(results[0], tuple):
         return tuple(map(np.array, zip(*results, strict=True)))

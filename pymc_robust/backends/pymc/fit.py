@@ -50,6 +50,7 @@ def has_gradient(fit: Fit[PyMCObjective]) -> bool:
     """Whether every operation between the continuous parameters and the density gives scores."""
     objective, point, none = fit.objective, fit.theta[0], np.empty((fit.objective.size, 0))
     try:
+        # A first call checks the scores of every variable, so it needs no direction of its own.
         objective.scores(point, none), objective.prior_scores(point, none)
     except NoGradient:
         return False

@@ -28,6 +28,7 @@ from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.utils import import_func_from_string
 
 from pymc_robust.backends.pymc import loops, stacking
+from pymc_robust.backends.pymc.flat import SMALL
 from pymc_robust.backends.pymc.precision import in_double_precision
 
 type State = list[Any]
@@ -35,7 +36,6 @@ type Step = tuple[Callable[..., Any], Callable[[State], Any], int | list[int], l
 
 # PyTensor's releases keep this class in different modules.
 IfElse = type(pytensor.ifelse(np.array(True), 0.0, 1.0).owner.op)
-LARGE_ARRAY = 2000  # Below this size, testing whether a switch can skip its copy is not worthwhile.
 
 
 class Program:
@@ -272,7 +272,7 @@ def _second(first: Any, second: Any) -> Any:
 
 def _switch(test: Any, yes: Any, no: Any) -> Any:
     """Most switches guard against a case that never arises, and then nothing need be copied."""
-    if max(test.size, yes.size, no.size) > LARGE_ARRAY:
+    if max(test.size, yes.size, no.size) > SMALL:
         taken = no if not test.any() else yes if test.all() else None
         if taken is not None and taken.shape == np.broadcast(test, yes, no).shape:
             return taken

@@ -95,7 +95,7 @@ def rule_of(node: Apply, single: Callable[..., Any], varying: Sequence[bool]) ->
     """The rule for a linear operation, where `single` runs it and some inputs vary by point."""
     op = node.op
     if isinstance(op, DimShuffle):
-        return partial(_shuffled, op)
+        return partial(_shuffled, node)
     if isinstance(getattr(op, "core_op", op), Dot):
         return partial(_multiplied, node)
     if isinstance(op, Sum):
@@ -111,9 +111,9 @@ def rule_of(node: Apply, single: Callable[..., Any], varying: Sequence[bool]) ->
     return None
 
 
-def _shuffled(op: DimShuffle, i: int, values: list[Any]) -> tuple[Map, Map]:
+def _shuffled(node: Apply, i: int, values: list[Any]) -> tuple[Map, Map]:
+    op, own = node.op, shape_of(node.inputs[0], values[0])
     order = [0, *(axis + 1 for axis in (*op.shuffle, *op.drop))]
-    own = values[0].shape[values[0].ndim - op.input_ndim :]
     new = [1 if axis == "x" else own[axis] for axis in op.new_order]
     turned, back = [own[axis - 1] for axis in order[1:]], list(map(order.index, sorted(order)))
     return (

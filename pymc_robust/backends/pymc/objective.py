@@ -21,7 +21,7 @@ from pymc_robust.backends.pymc.interpreter import Program, State
 from pymc_robust.backends.pymc.layout import read_parameters, read_rows
 from pymc_robust.backends.pymc.likelihood import check_counts, check_joint_size, pick_data
 from pymc_robust.backends.pymc.source import Source
-from pymc_robust.model.objective import Objective
+from pymc_robust.model.objective import Objective, stacked_results
 from pymc_robust.model.parameters import Names
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.hamiltonian import Density
@@ -338,8 +338,7 @@ class PyMCObjective(Objective):
         self, chain: Chain, shapes: list[tuple[int, ...]], theta: Floats, weights: Floats | None
     ) -> tuple[Floats, Floats]:
         if theta.ndim == 2 and not chain.stackable:
-            each = (self._gradient(chain, shapes, point, weights) for point in theta)
-            return tuple(map(np.array, zip(*each, strict=True)))  # type: ignore[return-value]
+            return stacked_results([self._gradient(chain, shapes, at, weights) for at in theta])
         found, slopes = self._linearised(chain, theta), np.zeros(np.atleast_2d(theta).shape)
         parts = [1.0] * len(shapes) if weights is None else unflatten(weights, shapes)
         parts = [filled(x, (len(slopes), *s)) for x, s in zip(parts, shapes, strict=True)]

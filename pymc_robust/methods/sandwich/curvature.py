@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_robust.methods.sandwich.halves import Sample, most_points
 from pymc_robust.methods.sandwich.problem import Problem
-from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import LinearFit, coefficients, has_jump, regress
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.frame import Frame
@@ -45,54 +45,33 @@ class Expansion:
     points: Floats | None = None
 
 
-@dataclass(frozen=True)
-class Probes:
-    """Rows of θ in the `order` in which to take them, and the bases that they take in turn."""
-
-    theta: Floats
-    order: Ints
-    bases: list[Floats]
-
-    def between(self, start: int, stop: int) -> list[tuple[Floats, Floats]]:
-        """For each basis, its points among those with these places in the order."""
-        taken, turns = self.order[start:stop], len(self.bases)
-        return [
-            (self.theta[taken[(turn - start) % turns :: turns]], basis)
-            for turn, basis in enumerate(self.bases)
-        ]
+def posterior_probes(problem: Problem, count: int) -> Floats:
+    """Up to `count` draws of θ, from each half of the fit in turn."""
+    half = len(problem.fit.theta) // 2
+    return problem.fit.theta[(scattered(half)[:, None] + [0, half]).ravel()[:count]]
 
 
-def posterior_probes(problem: Problem, frame: Frame) -> Probes:
-    """Draws of θ from each half of the fit in turn, each with the basis to differentiate along."""
-    theta = problem.fit.theta
-    half = len(theta) // 2
-    order = (scattered(half)[:, None] + [0, half]).ravel()
-    if not frame.has_nuisance:
-        return Probes(theta, order, [frame.basis])
-    return Probes(theta, order, [own.slopes @ frame.root for own in problem.halves])
-
-
-def mirrored_probes(frame: Frame, points: Floats) -> Probes:
-    """Points in mirrored pairs, which cancel the even part of a gradient."""
-    order = (scattered(len(points))[:, None] + [0, len(points)]).ravel()
-    return Probes(frame.point(np.vstack([points, -points])), order, [frame.basis])
+def mirrored_probes(frame: Frame, points: Floats) -> Floats:
+    """Rows of θ in mirrored pairs, which cancel the even part of a gradient."""
+    z = points[scattered(len(points))]
+    return frame.point(np.stack([z, -z], axis=1).reshape(-1, frame.size))
 
 
 def over_draws(problem: Problem, frame: Frame) -> Gradients:
     """Regress the gradients on z over the posterior, with any nuisance integrated out."""
     if not frame.has_nuisance:
-        return measure(problem, frame, posterior_probes(problem, frame))
+        return measure(problem, frame, posterior_probes(problem, most_points(frame.size)))
     samples = [(own.sample, own.slopes @ frame.root) for own in problem.halves]
     return _regressed(problem, frame, samples, np.vstack([own.controls for own in problem.halves]))
 
 
-def measure(problem: Problem, frame: Frame, probes: Probes, most: int = 0) -> Gradients:
-    """Regress the gradients on z, with more points until the curvature is known to 1%."""
+def measure(problem: Problem, frame: Frame, probes: Floats, most: int = 0) -> Gradients:
+    """Regress the gradients on z, with more `probes` until the curvature is known to 1%."""
     samples: list[tuple[Sample, Floats]] = []
     taken, wanted, most = 0, frame.size + 20, max(most_points(frame.size), most)
     while True:
-        for theta, basis in probes.between(taken, wanted):
-            samples.append((Sample.at(problem.objective, theta, problem.true_prior), basis))
+        sample = Sample.at(problem.objective, probes[taken:wanted], problem.true_prior)
+        samples.append((sample, frame.basis))
         found = _regressed(problem, frame, samples)
         if found.total.error < PRECISION or wanted == most:
             return found

@@ -61,8 +61,9 @@ def most_points(size: int) -> int:
     return max(MOST_POINTS, 4 * size)
 
 
-def halves(fit: Fit, targets: Ints, true_prior: Bools, count: int) -> list[Half]:
-    """Both halves, each with gradients at up to `count` draws."""
+def halves(fit: Fit, targets: Ints, true_prior: Bools) -> list[Half]:
+    """Both halves, each with its gradients."""
+    count = most_points(len(targets)) // 2
     objective, frame, half = fit.objective, Frame.whitening(fit.theta, targets), len(fit.theta) // 2
     draws, some = (fit.theta[:half], fit.theta[half:]), scattered(half)[:count]
     samples = [Sample.at(objective, own[some], true_prior) for own in draws]

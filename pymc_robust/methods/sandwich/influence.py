@@ -7,9 +7,7 @@ import numpy as np
 
 from pymc_robust.designs.base import Grouping
 from pymc_robust.designs.small_sample import Curvatures
-from pymc_robust.methods.sandwich.curvature import (
-    Expansion,
-)
+from pymc_robust.methods.sandwich.curvature import Expansion
 from pymc_robust.methods.sandwich.problem import Problem
 from pymc_robust.methods.sandwich.regressed import MAX_CELLS, Measured, averaged, integrated
 from pymc_robust.methods.sandwich.repairs import Repair

@@ -10,7 +10,7 @@ import numpy as np
 from pymc_robust.designs.base import MIN_UNITS, Units
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
 from pymc_robust.designs.small_sample import MIN_DOF, check_dof
-from pymc_robust.methods.sandwich.halves import Half, halves, most_points
+from pymc_robust.methods.sandwich.halves import Half, halves
 from pymc_robust.methods.sandwich.predictors import predictor_blocks
 from pymc_robust.methods.sandwich.repairs import Repair
 from pymc_robust.model.effects import (
@@ -134,8 +134,7 @@ class Problem:
     @cached_property
     def halves(self) -> list[Half]:
         """The fit's two halves, by which the nuisance parameters are integrated out."""
-        count = most_points(len(self.targets)) // 2
-        return halves(self.fit, self.targets, self.true_prior, count)
+        return halves(self.fit, self.targets, self.true_prior)
 
     def term_scores(self, frame: Frame) -> Floats:
         """Every data term's score at the frame's centre, with the nuisance parameters fixed."""

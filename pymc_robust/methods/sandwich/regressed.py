@@ -5,11 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_robust.designs.base import Grouping
-from pymc_robust.methods.sandwich.curvature import (
-    PRECISION,
-    mirrored_probes,
-    posterior_probes,
-)
+from pymc_robust.methods.sandwich.curvature import PRECISION, mirrored_probes, posterior_probes
 from pymc_robust.methods.sandwich.halves import MOST_POINTS
 from pymc_robust.methods.sandwich.problem import Problem
 from pymc_robust.methods.sandwich.repairs import Repair
@@ -37,8 +33,8 @@ class Measured(NamedTuple):
 
 def averaged(problem: Problem, frame: Frame, points: Floats) -> list[Measured]:
     """Units' curvatures under a kinked loss, as their means over some points z."""
-    [probes] = mirrored_probes(frame, points).between(0, _point_count(frame) // 2)
-    return _regressed(problem, frame, *probes)
+    probes = mirrored_probes(frame, points)[: _point_count(frame) // 2]
+    return _regressed(problem, frame, probes, frame.basis)
 
 
 def integrated(problem: Problem, frame: Frame) -> list[Measured]:
@@ -49,12 +45,13 @@ def integrated(problem: Problem, frame: Frame) -> list[Measured]:
     targets adds them as control variates. The two halves of the fit show the noise that is left.
     """
     problem.repairs.add(Repair.INTEGRATED)
-    probes, groupings = posterior_probes(problem, frame), problem.units.groupings
+    bases, groupings = [own.slopes @ frame.root for own in problem.halves], problem.units.groupings
     # Over many independent units the noise averages out, and then a few points are enough.
     many = all(len(g) > MANY_UNITS * frame.size and not g.kernel for g in groupings)
     counts = {_point_count(frame, FEW_POINTS if many else MOST_POINTS), _point_count(frame)}
     for count in sorted(counts):
-        halves = [_regressed(problem, frame, *half) for half in probes.between(0, count)]
+        probes = posterior_probes(problem, count)
+        halves = [_regressed(problem, frame, probes[i::2], bases[i]) for i in (0, 1)]
         if all(map(_is_precise, *halves, groupings)):
             break
     return [
