@@ -14,7 +14,8 @@ class Case:
     """One model on one data set.
 
     `reported` maps a name to a function of the posterior, or to None for a variable of that name.
-    `truth` has the true values of those that a coverage study uses.
+    `truth` has the true values of those that a coverage study uses, and of those whose true value
+    changes with the seed.
     """
 
     model: object

@@ -27,7 +27,8 @@ def _horseshoe(x, y, slab=False):
 def horseshoe(rng, wrong, form):
     x, beta = rng.normal(size=(100, 30)), np.r_[1.5, -1.4, 1, np.zeros(27)]
     model = _horseshoe(x, x @ beta + fanning(rng, x[:, 0], wrong))
-    return Case(model, named("beta", "sigma"), target_accept=0.95)
+    reported = named("beta", "sigma", first=lambda p: p["beta"][..., 0])
+    return Case(model, reported, target_accept=0.95)
 
 
 @kind("regularised horseshoe, 50 clusters", "noise that a cluster shares")
@@ -70,7 +71,8 @@ def marketing(rng, wrong, form):
         weights = decay ** np.arange(8)[:, None]
         return top * lib.tanh(rate * (lagged * (weights / weights.sum(0))[:, None]).sum(0) / 2)
 
-    mean = 2 + 0.3 * season + response(np.array([0.5, 0.2]), [3, 1], [1, 1.5], np).sum(axis=1)
+    parts = response(np.array([0.5, 0.2]), [3, 1], [1, 1.5], np)
+    mean = 2 + 0.3 * season + parts.sum(axis=1)
     y = mean + 0.2 * persistent(rng, 156, 0.6 * wrong)
     with pm.Model() as model:
         decay, rate = pm.Beta("decay", 1, 3, shape=2), pm.Gamma("rate", 3, 1, shape=2)
@@ -78,7 +80,8 @@ def marketing(rng, wrong, form):
         pm.Deterministic("totals", each.sum(axis=0))
         mean = pm.Normal("base", 0, 2) + pm.Normal("season", 0, 1) * season + each.sum(axis=1)
         pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=y)
-    return Case(model, named("totals", "decay", "sigma"), pmr.Serial(np.arange(156)))
+    truth = {"totals": parts.sum(axis=0)}
+    return Case(model, named("totals", "decay", "sigma"), pmr.Serial(np.arange(156)), truth)
 
 
 @kind("penalised spline", "uneven noise", ("centred", "non-centred"))

@@ -17,14 +17,15 @@ def bym2(rng, wrong, form):
     smooth = rng.multivariate_normal(np.zeros(144), covariance / factor, method="eigh")
     rough = rng.standard_t(3, 144) if wrong else rng.normal(size=144)
     expected = rng.uniform(5, 30, 144)
-    y = rng.poisson(expected * np.exp(0.4 * (0.8 * smooth + 0.6 * rough)))
+    true = np.exp(0.4 * (0.8 * smooth + 0.6 * rough))
+    y = rng.poisson(expected * true)
     with pm.Model() as model:
         sigma, rho = pm.HalfNormal("sigma", 1), pm.Beta("rho", 2, 2)
         own, field = pm.Normal("own", shape=144), pm.ICAR("field", W=near, zero_sum_stdev=0.01)
         mixed = pt.sqrt(1 - rho) * own + pt.sqrt(rho / factor) * field
         risk = pm.Deterministic("risk", pt.exp(pm.Normal("base", 0, 1) + sigma * mixed))
         pm.Poisson("y", expected * risk, observed=y)
-    return Case(model, named("risk", "sigma", "rho"))
+    return Case(model, named("risk", "sigma", "rho"), truth={"risk": true})
 
 
 @kind("latent GP", "overdispersed counts")
@@ -58,18 +59,19 @@ def volatility(rng, wrong, form):
         walk = pm.Exponential("step", 10) * pm.Normal("z", shape=200).cumsum()
         scale = pm.Deterministic("volatility", pt.exp(pm.Normal("first", 0, 1) + walk))
         pm.Normal("y", 0, scale, observed=y)
-    return Case(model, named("volatility", "step"))
+    return Case(model, named("volatility", "step"), truth={"volatility": np.exp(level)})
 
 
 @kind("local level", "uneven noise")
 def local_level(rng, wrong, form):
     x = rng.normal(size=120)
-    y = np.cumsum(0.4 * rng.normal(size=120)) + 0.5 * x + 0.6 * fanning(rng, x, wrong)
+    true = np.cumsum(0.4 * rng.normal(size=120))
+    y = true + 0.5 * x + 0.6 * fanning(rng, x, wrong)
     with pm.Model() as model:
         step, first = pm.HalfNormal("step", 1), pm.Normal.dist(0, 2)
         level = pm.GaussianRandomWalk("level", sigma=step, init_dist=first, steps=119)
         pm.Normal("y", level + pm.Normal("b", 0, 1) * x, pm.HalfNormal("sigma", 1), observed=y)
-    return Case(model, named("level", "b", "step", "sigma"))
+    return Case(model, named("level", "b", "step", "sigma"), truth={"level": true})
 
 
 @kind("trend and season", "noise that persists")

@@ -47,23 +47,25 @@ def bambi_many(rng, wrong, form):
 def bambi_crossed(rng, wrong, form):
     subject, item = (a.ravel() for a in np.indices((40, 16)))
     x, slopes = rng.normal(size=640), 0.7 + wrong * rng.normal(size=40)
-    logit = rng.normal(size=40)[subject] + rng.normal(size=16)[item] + slopes[subject] * x
+    subjects, items = rng.normal(size=40), rng.normal(size=16)
+    logit = subjects[subject] + items[item] + slopes[subject] * x
     data = pd.DataFrame({"y": rng.binomial(1, expit(logit)), "x": x, "s": subject, "i": item})
     model = bmb.Model(
         "y ~ x + (1|s) + (1|i)", data, family="bernoulli", noncentered=form != "centred"
     )
     reported = named("x", "1|s_sigma", "1|i_sigma", items=lambda p: p["Intercept"] + p["1|i"])
-    return Case(model, reported, pmr.Clustered(subject))
+    return Case(model, reported, pmr.Clustered(subject), {"items": items})
 
 
 @kind("eight schools", "errors twice as large as stated", FORMS)
 def eight_schools(rng, wrong, form):
     sd = np.array([15, 10, 16, 11, 9, 11, 10, 18.0])
-    y = rng.normal(8, 5, 8) + (1 + wrong) * sd * rng.normal(size=8)
+    true = rng.normal(8, 5, 8)
+    y = true + (1 + wrong) * sd * rng.normal(size=8)
     with pm.Model() as model:
         mu, tau = pm.Normal("mu", 0, 10), pm.Gamma("tau", 3, 0.5)
         pm.Normal("y", effects("theta", mu, tau, 8, form), sd, observed=y)
-    return Case(model, named("mu", "tau", "theta"), target_accept=0.95)
+    return Case(model, named("mu", "tau", "theta"), truth={"theta": true}, target_accept=0.95)
 
 
 @kind("radon, LKJ slopes", "noise that depends on the floor", FORMS)
@@ -81,7 +83,8 @@ def radon(rng, wrong, form):
             ab = pm.Deterministic("ab", mu + pm.Normal("z", shape=(60, 2)) @ chol.T)
         mean = ab[county, 0] + ab[county, 1] * floor
         pm.Normal("y", mean, pm.Exponential("sigma", 1), observed=y)
-    return Case(model, named("mu", "chol_stds", "ab", "sigma"), pmr.Clustered(county))
+    reported = named("mu", "chol_stds", "ab", "sigma")
+    return Case(model, reported, pmr.Clustered(county), {"ab": own.ravel()})
 
 
 @kind("pooled conditions", "subjects differ in each condition", FORMS)
@@ -118,7 +121,8 @@ def league(rng, wrong, form):
 @kind("IRT, two parameters", "a second ability", FORMS)
 def irt(rng, wrong, form):
     ability, second = rng.normal(size=(2, 150, 1))
-    logit = rng.lognormal(0, 0.3, 12) * (ability - rng.normal(size=12))
+    truth = {"discrimination": rng.lognormal(0, 0.3, 12), "difficulty": rng.normal(size=12)}
+    logit = truth["discrimination"] * (ability - truth["difficulty"])
     y = rng.binomial(1, expit(logit + 1.5 * wrong * second * (np.arange(12) < 4)))
     with pm.Model(coords={"person": np.arange(150), "item": np.arange(12)}) as model:
         theta = pm.Normal("ability", dims="person")
@@ -126,7 +130,8 @@ def irt(rng, wrong, form):
         difficulty = effects("difficulty", 0, pm.HalfNormal("tau", 2), 12, form)
         logit = slope * (theta[:, None] - difficulty)
         pm.Bernoulli("y", logit_p=logit, observed=y, dims=("person", "item"))
-    return Case(model, named("difficulty", "discrimination", "ability"), pmr.Independent("person"))
+    reported = named("difficulty", "discrimination", "ability")
+    return Case(model, reported, pmr.Independent("person"), truth | {"ability": ability.ravel()})
 
 
 @kind("meta-analysis", "heavy-tailed study effects", FORMS)
@@ -137,7 +142,7 @@ def meta_analysis(rng, wrong, form):
         mean = pm.Normal("mu", 0, 1) + pm.Normal("b", 0, 1) * dose
         study = effects("study", mean, pm.HalfNormal("tau", 1), 40, form)
         pm.Normal("y", study, sd, observed=rng.normal(true, sd))
-    return Case(model, named("mu", "b", "tau", "study"))
+    return Case(model, named("mu", "b", "tau", "study"), truth={"study": true})
 
 
 @kind("nested Poisson", "overdispersed counts", FORMS)
@@ -151,4 +156,4 @@ def nested(rng, wrong, form):
         low = effects("ward", top[hospital], pm.HalfNormal("sd_ward", 1), 60, form)
         pm.Poisson("y", pm.math.exp(low[ward] + pm.Normal("b", 0, 1) * x), observed=y)
     reported = named("b", "mu", "sd_ward", rates=lambda p: np.exp(p["ward"]))
-    return Case(model, reported, pmr.Clustered(hospital[ward]))
+    return Case(model, reported, pmr.Clustered(hospital[ward]), {"rates": np.exp(level)})
