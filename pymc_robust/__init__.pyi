@@ -7,6 +7,8 @@ from .likelihoods.gibbs import Gibbs
 from .likelihoods.moments.variable import Moments
 from .likelihoods.temper import temper
 from .likelihoods.weight import weight
+from .methods.adjust.adjust import adjust
+from .methods.adjust.plot import plot_adjustment
 from .methods.average.average import average
 from .methods.bagging.sample import sample_bagged
 from .methods.bootstrap.sample import sample_bootstrap
@@ -17,6 +19,9 @@ from .methods.compare.compare import compare
 from .methods.coverage.check import check_coverage
 from .methods.coverage.plot import plot_coverage
 from .methods.curvature.calibrate import curvature, curvature_data
+from .methods.diagnose.diagnose import diagnose
+from .methods.diagnose.diagnosis import Diagnosis
+from .methods.diagnose.plot import plot_influence
 from .methods.discrepancy.discrepancy import discrepancy
 from .methods.discrepancy.plot import plot_correction
 from .methods.loo.loo import loo
@@ -28,14 +33,10 @@ from .methods.rates.calibrated import sample_calibrated
 from .methods.rates.learning_rate import learning_rate
 from .methods.rates.plot import plot_learning_rate
 from .methods.rho.sample import sample_rho
-from .methods.sandwich.adjust import adjust
-from .methods.sandwich.diagnose import diagnose
-from .methods.sandwich.diagnosis import Diagnosis
-from .methods.sandwich.plots import plot_adjustment, plot_influence
 from .methods.sandwich.sandwich import sandwich
-from .methods.sandwich.summary import summary
+from .methods.summary.summary import summary
 from .methods.variational.sample import sample_variational
-from .refusal import Refusal
+from .refusal import Refusal, RobustWarning
 
 __version__: str
 
@@ -50,6 +51,7 @@ __all__ = [
     "Independent",
     "Moments",
     "Refusal",
+    "RobustWarning",
     "Serial",
     "Simulator",
     "Spatial",

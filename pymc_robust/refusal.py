@@ -1,5 +1,7 @@
-"""The error of every deliberate refusal, and the parts that its messages share."""
+"""The package's error and its warning, and the parts that their messages share."""
 
+import os
+import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -18,6 +20,23 @@ class Refusal(ValueError):
     ...     print(str(refusal).split(",")[0])
     Clustered(...) has only 3 clusters
     """
+
+
+class RobustWarning(UserWarning):
+    """The class of every warning that the package gives.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=pmr.RobustWarning):
+    ...     robust = pmr.adjust(idata, model=model)
+    """
+
+
+def warn(message: str, category: type[RobustWarning] = RobustWarning) -> None:
+    """Give a `RobustWarning` that points at the user's own line."""
+    package = os.path.dirname(__file__) + os.sep
+    warnings.warn(message, category, skip_file_prefixes=(package,))
 
 
 def listing(items: Iterable[Any], most: int = 5) -> str:

@@ -5,7 +5,7 @@ import pymc as pm
 import scipy
 import xarray as xr
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.numerics.derivatives import local_curvature
 
 DRAWS = 2000

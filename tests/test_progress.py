@@ -7,7 +7,7 @@ import pytest
 
 import pymc_robust as pmr
 from pymc_robust import progress
-from pymc_robust.methods.sandwich import stretched
+from pymc_robust.engine import stretch_route
 from pymc_robust.refit.workers import Workers
 
 
@@ -17,7 +17,7 @@ def test_a_slow_adjustment_is_shown_in_a_terminal(progressbar, fan, monkeypatch,
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress, "PATIENCE", 0)
     monkeypatch.setattr(progress, "REFRESH", 0.01)
-    monkeypatch.setattr(stretched, "check_stretch", lambda *_: time.sleep(0.5))
+    monkeypatch.setattr(stretch_route, "check_stretch", lambda *_: time.sleep(0.5))
     pmr.adjust(fan[1], model=fan[0], progressbar=progressbar)
     assert ("Adjusting: " in capsys.readouterr().out) == progressbar
 

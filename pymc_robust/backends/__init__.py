@@ -13,7 +13,7 @@ from pymc_robust.model.parameters import Names
 from pymc_robust.refusal import Refusal
 
 if TYPE_CHECKING:
-    from pymc_robust.backends.pymc.replicas import Replicas
+    from pymc_robust.backends.pymc.evaluating.replicas import Replicas
 
 
 def read_fit(
@@ -41,14 +41,16 @@ def read_fit(
     if isinstance(model, Objective):
         posterior = plain_posterior(idata)
         return fit_of(model, idata, posterior, posterior)
-    from pymc_robust.backends.pymc.fit import has_gradient, in_order_of, read_pymc_fit
+    from pymc_robust.backends.pymc.fit import in_order_of, read_pymc_fit
 
     fit = in_order_of(read_pymc_fit(idata, model, likelihood, discrete=True), design)
-    return fit if as_simulator(design) or has_gradient(fit) else without_gradient(fit, design)
+    if as_simulator(design) or fit.objective.graph.has_derivatives():
+        return fit
+    return without_gradient(fit, design)
 
 
 def read_simulator(objective: Any, simulate: Simulate) -> "Replicas":
     """A user's simulator of a model's data. So far, only a PyMC model's data can be replaced."""
-    from pymc_robust.backends.pymc.replicas import Replicas
+    from pymc_robust.backends.pymc.evaluating.replicas import Replicas
 
     return Replicas(objective, simulate)

@@ -63,7 +63,7 @@ class Identity(Kernel):
 
 
 @dataclass(frozen=True)
-class Strata(Kernel):
+class WithinStrata(Kernel):
     """The variance between units within strata, each stratum with its own factor."""
 
     stratum: Ints

@@ -3,7 +3,6 @@
 Replicate r moves the summed score by U_r = Σ (w_ir − w_i) s_i, and V = scale · Σ U_r U_rᵀ.
 """
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from pymc_robust.designs.kernels import LowRank
 from pymc_robust.designs.rows import Rows
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import null_space
-from pymc_robust.refusal import Refusal
+from pymc_robust.refusal import Refusal, warn
 
 # The replicates average to the weights. Calibration may move them by this share.
 SLACK = 0.2
@@ -57,11 +56,10 @@ def replicate_units(rows: Rows, replicates: Any, scale: Floats) -> Units:
         raise Refusal("Every one of the `replicates` equals the model's own sampling weights.")
     factor = np.median((columns**2).sum(axis=1)[~np.isclose(ratios, 1).all(axis=1)])
     if abs(np.log(factor)) > np.log(MOST_SCALE_ERROR):
-        warnings.warn(
+        warn(
             f"With this `scale`, the replicates give independent rows {factor:.2g} times their "
             "variance, where 1 is usual. Unless most of the population was sampled, check `scale` "
-            "against the survey's documentation.",
-            stacklevel=2,
+            "against the survey's documentation."
         )
     rank = count - null_space(columns.T @ columns, 1e-10).shape[1]
     grouping = replace(grouping, copies=np.ones(len(grouping)), kernel=LowRank(columns, False))

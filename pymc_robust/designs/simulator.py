@@ -10,15 +10,13 @@ import numpy as np
 import pandas as pd
 
 from pymc_robust.designs.base import Design, Grouping, Units
-from pymc_robust.designs.kernels import Strata
+from pymc_robust.designs.kernels import WithinStrata
 from pymc_robust.designs.rows import Rows
+from pymc_robust.numerics.budgets import MIN_DRAWS
 from pymc_robust.refusal import Refusal
 
 type Simulate = Callable[[dict[str, Any], np.random.Generator], Any]
 type DesignOrSimulator = Design | Simulator | Simulate | None
-
-# Fewer simulations leave over 7% of error in an sd.
-MIN_DRAWS = 100
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Simulator:
         if self.statistic and np.ptp(rows.weight):
             raise Refusal("The true posterior has no row weights. Leave out `statistic` or them.")
         each, ones = np.arange(self.draws), np.ones(self.draws)
-        kernel = Strata(0 * each, ones, np.array([1 / (self.draws - 1)]))
+        kernel = WithinStrata(0 * each, ones, np.array([1 / (self.draws - 1)]))
         kind = "the exponential family" if self.statistic else "the model"
         grouping = Grouping(each, pd.Index(each), ones, kernel)
         return Units((grouping,), self.draws - 1, f"{kind} that the simulator draws from")

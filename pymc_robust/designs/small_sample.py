@@ -21,12 +21,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pymc_robust.designs.base import Grouping, Units
-from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.refusal import Refusal
 
 # A design must have this many degrees of freedom for a mean. Student's t with fewer has so heavy
 # tails that the draws of a positive parameter would have no useful mean.
 MIN_DOF = 4
+# With fewer degrees of freedom than this, a contrast's own variance estimate is too noisy to use.
+# It then borrows: it is at least as wide as the model says, times the ratio that a well-informed
+# direction shows, with `MIN_DOF` degrees of freedom. Of three such pairs that were tried on one
+# treated cluster and on short windows in time, this one covered best.
+BORROWING_DOF = 2
+# Where the data have less than this share of a direction's curvature, the prior sets its width.
+MIN_DATA_SHARE = 0.01
 # A unit's leverage counts up to this, so that its step is at most ten times its score.
 MAX_LEVERAGE = 0.9
 # Clustering in several ways subtracts, and is noisy. No direction may fall below this share of the
@@ -42,6 +49,11 @@ def check_dof(dof: float, assuming: str) -> None:
             f"at least {MIN_DOF}. There are too few independent units: use more data, fewer "
             "parameters, finer clusters, or a shorter radius or lag."
         )
+
+
+def must_borrow(dofs: Floats) -> Bools:
+    """Whether these degrees of freedom are too few. Three equal units have just enough."""
+    return dofs < BORROWING_DOF * (1 - 1e-3)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pymc_robust.designs.base import (
     per_unit,
 )
 from pymc_robust.designs.independent import Independent
-from pymc_robust.designs.kernels import Strata
+from pymc_robust.designs.kernels import WithinStrata
 from pymc_robust.designs.replicates import checked_scale, replicate_units
 from pymc_robust.designs.resampling import Resampler, Stratified
 from pymc_robust.designs.rows import Rows
@@ -120,7 +120,7 @@ class Survey(Design):
         if sampled.sum() < MIN_UNITS:
             raise Refusal(f"There are only {sampled.sum():.0f} PSUs, and five are the least.")
         factor = unsampled * sampled / np.maximum(sampled - 1, 1)
-        index, kernel = psus.index[has_term], Strata(stratum_of, psus.copies, factor)
+        index, kernel = psus.index[has_term], WithinStrata(stratum_of, psus.copies, factor)
         inside = np.unique(index[used])
         return Units(
             (replace(psus, index=index, kernel=kernel),),
@@ -132,7 +132,7 @@ class Survey(Design):
 
     def resampler(self, units: Units) -> Resampler:
         """Resample PSUs within strata."""
-        if not isinstance(strata := units.groupings[0].kernel, Strata):
+        if not isinstance(strata := units.groupings[0].kernel, WithinStrata):
             return super().resampler(units)
         return Stratified(strata.copies, units.dof, strata.stratum, strata.factor)
 

@@ -9,8 +9,8 @@ from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_robust.backends.pymc.density import tensor
-from pymc_robust.backends.pymc.scaled import Factors
+from pymc_robust.backends.pymc.editing.density import tensor
+from pymc_robust.backends.pymc.editing.scaled import Factors
 from pymc_robust.likelihoods.traced import Traced
 from pymc_robust.refusal import Refusal, listing
 

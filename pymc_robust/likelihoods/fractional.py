@@ -1,6 +1,5 @@
 """An observed variable whose likelihood is raised to a power."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,12 @@ from pytensor.graph import graph_replace
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_robust.backends.pymc.scaled import Factors, checked_eta, scale_rv
+from pymc_robust.backends.pymc.editing.scaled import Factors, checked_eta, scale_rv
+from pymc_robust.refusal import RobustWarning, warn
+
+
+class _Imputed(RobustWarning, ImputationWarning):
+    """A warning that a filter for either class catches."""
 
 
 def Fractional(
@@ -85,10 +89,9 @@ def _register_with_missing(
     swaps = {seen: scaled}
     if isinstance(seen.owner.op, PartialObservedRV):
         swaps[unseen] = scaled.owner.outputs[1]
-    warnings.warn(
+    warn(
         f"Data in {name} contains missing values and will be imputed from the base distribution.",
-        ImputationWarning,
-        stacklevel=3,
+        _Imputed,
     )
     values = pt.as_tensor(data.data[where].astype(dist.dtype))
     model.register_rv(scaled, f"{name}_observed", observed=values)

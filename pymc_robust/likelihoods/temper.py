@@ -4,9 +4,9 @@ from typing import Any
 
 import pymc as pm
 
-from pymc_robust.backends.pymc.editing import checked_model, rescale
-from pymc_robust.backends.pymc.likelihood import pick_data
-from pymc_robust.backends.pymc.scaled import Factors, checked_eta
+from pymc_robust.backends.pymc.editing.editor import checked_model, rescale
+from pymc_robust.backends.pymc.editing.scaled import Factors, checked_eta
+from pymc_robust.backends.pymc.reading.likelihood import pick_data
 from pymc_robust.model.parameters import Names
 
 

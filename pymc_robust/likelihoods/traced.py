@@ -1,6 +1,5 @@
 """An observed variable from a user's function, which is tried on the data before it is used."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import signature
@@ -18,10 +17,10 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.type import XTensorVariable
 
-from pymc_robust.backends.pymc.density import density_rv, labelled, tensor
-from pymc_robust.backends.pymc.scaled import Factors, checked_eta, lower_dims, scale_rv
+from pymc_robust.backends.pymc.editing.density import density_rv, labelled, tensor
+from pymc_robust.backends.pymc.editing.scaled import Factors, checked_eta, lower_dims, scale_rv
 from pymc_robust.designs.rows import Kind
-from pymc_robust.refusal import Refusal, listing
+from pymc_robust.refusal import Refusal, listing, warn
 
 FLAT_SHARE = 0.95  # Warn if more of the terms than this ignore θ: a sampler has little gradient.
 
@@ -144,10 +143,9 @@ class Traced:
             )
         same = np.all([result == results[0] for result in results], axis=0)
         if self.model.free_RVs and (same & np.isfinite(results[0])).mean() > FLAT_SHARE:
-            warnings.warn(
+            warn(
                 f"The {role} of `{self.name}` is flat around the initial point, so a sampler may "
-                "never find the data. Give the parameters an `initval` near a rough fit.",
-                stacklevel=3,
+                "never find the data. Give the parameters an `initval` near a rough fit."
             )
 
     def register(

@@ -12,10 +12,10 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_robust.backends.pymc.editing import checked_model, rescale
-from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.backends.pymc.scaled import Factors, Normalised
-from pymc_robust.backends.pymc.source import Source
+from pymc_robust.backends.pymc.editing.editor import checked_model, rescale
+from pymc_robust.backends.pymc.editing.scaled import Factors, Normalised
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.reading.source import Source
 from pymc_robust.designs import Block
 from pymc_robust.designs.rows import locate
 from pymc_robust.model.parameters import Names

@@ -6,9 +6,7 @@ by its sd given τ, which is 1/√(1 − c + c·τ²), where τ is typically 1 a
 z's curvature. That is a partial centring, as in Papaspiliopoulos, Roberts and Sköld (2007).
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -16,20 +14,15 @@ import scipy
 
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
 from pymc_robust.model.fit import Fit
-from pymc_robust.model.locals import sole_owners
 from pymc_robust.model.objective import Objective
-from pymc_robust.model.parameters import Parameter
 from pymc_robust.model.wrapped import Wrapped
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.draws import quantiles, scattered
+from pymc_robust.numerics.budgets import FEW_DRAWS
+from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.hamiltonian import Density
 from pymc_robust.numerics.linalg import along_rows
 
-# Gradients at this many draws give the prior's share of a curvature to within a fifth of itself.
-DRAWS = 50
 MOST_SHARE = 1 - 1e-6  # It keeps the coordinates finite where τ is 0.
-# Relative. That a parameter only scales some effects is an exact identity, but for rounding.
-SAME_SLOPE = 1e-5
 
 
 class Centred(Wrapped):
@@ -129,11 +122,9 @@ def centred(fit: Fit, design: DesignOrSimulator = None) -> Fit:
     A simulator is given the model's own parameters, so under one the fit stays as it is too.
     """
     objective, theta = fit.objective, fit.theta
-    some = theta[scattered(len(theta))[:DRAWS]]
-    if as_simulator(design) or not (links := list(_scalings(objective, some[:3]))):
+    if as_simulator(design) or not (scalings := fit.structure.scalings):
         return fit
-    effects, scales, powers = map(np.concatenate, zip(*links, strict=True))
-    owners = sole_owners(lambda w: objective.prior_gradient(some[0], w)[1], objective.prior_size)
+    some, (powers, owners) = subset(theta, FEW_DRAWS), scalings
     prior = objective.totals(objective.prior_gradient, some)[1]
     total = prior + objective.totals(objective.gradient, some)[1]
     # Over a posterior, a gradient's mean square is the mean curvature.
@@ -141,9 +132,7 @@ def centred(fit: Fit, design: DesignOrSimulator = None) -> Fit:
         held = -((prior - prior.mean(axis=0)) * some).mean(axis=0) / some.var(axis=0)
         share = (1 - held / (total**2).mean(axis=0)).clip(0, MOST_SHARE)
     share = np.where(owners >= 0, share, 0)
-    powers = np.nan_to_num(powers, posinf=0, neginf=0) * ~np.isin(effects, scales)
-    matrix = scipy.sparse.csr_array((powers, (effects, scales)), (objective.size,) * 2)
-    new = Centred(objective, matrix, share, quantiles(theta, [0.5])[0], owners)
+    new = Centred(objective, powers, share, np.median(theta, axis=0), owners)
     given = None if fit.approximate is None else new.inward(fit.approximate)
     return replace(fit, objective=new, theta=new.inward(theta), approximate=given)
 
@@ -156,41 +145,3 @@ def models_own(objective: Objective, theta: Floats) -> Floats:
 def in_coordinates(objective: Objective, theta: Floats) -> Floats:
     """The inverse of `models_own`."""
     return objective.inward(theta) if isinstance(objective, Wrapped) else theta
-
-
-def _scalings(objective: Objective, points: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
-    """Effects, the log scale of each, and the power of it that multiplies the effect.
-
-    If the data see only z·exp(b·h), then any weighted sum of their terms has a derivative by h
-    that is b times the sum of z times the derivative by z.
-    """
-    if len(objective.parameters) < 2:
-        return
-    weights = np.random.default_rng(0).uniform(0, 2, (len(points), len(objective.rows)))
-    slopes = np.array([objective.gradient(*pair)[1] for pair in zip(points, weights, strict=True)])
-    for effect, scale in permutations(objective.parameters, 2):
-        enlarged, own = (slopes * points)[:, effect.where], slopes[:, scale.where]
-        for which in _alignments(effect, scale):
-            sums = np.array([np.bincount(which, row, scale.size) for row in enlarged])
-            with np.errstate(all="ignore"):
-                ratios = own / sums
-                same = np.abs(ratios - ratios[0]).max(axis=0) < SAME_SLOPE * np.abs(ratios[0])
-            if same.any():
-                # Of a Cholesky factor's diagonal, only the last entry scales its effects exactly.
-                powers = np.full(scale.size, ratios[0, -1]) if scale.shown else ratios[0]
-                entries = np.flatnonzero(same[which] | bool(scale.shown))
-                which = which[entries]
-                yield effect.where.start + entries, scale.where.start + which, powers[which]
-                break
-
-
-def _alignments(effect: Parameter, scale: Parameter) -> Iterator[Ints]:
-    """The ways to broadcast a scale over some effects: for each effect, the scale's entry."""
-    if scale.size in (1, effect.size):
-        yield np.arange(effect.size) % scale.size
-    elif len(effect.value_shape) > 1:
-        for own, length in zip(np.indices(effect.value_shape), effect.value_shape, strict=True):
-            if length == scale.size:
-                yield own.ravel()
-            elif scale.shown and length * (length + 1) == 2 * scale.size:
-                yield (own * (own + 3) // 2).ravel()

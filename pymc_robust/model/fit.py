@@ -17,14 +17,12 @@ from pymc_robust.model.provenance import (
     assumed_rows,
     made_by,
 )
+from pymc_robust.model.structure import Structure
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.draws import quantiles, split_rhat, spread_over
+from pymc_robust.numerics.budgets import MIN_DRAWS, SOME_DRAWS
+from pymc_robust.numerics.draws import UNMIXED_RHAT, rhat, subset
 from pymc_robust.refusal import Refusal, quoted
 
-# Fewer draws leave over 7% of Monte Carlo error in an sd.
-MIN_DRAWS = 100
-# Gelman and Rubin's original limit: beyond it, the chains do not describe one distribution.
-MAX_RHAT = 1.2
 # The sd, in nats, of the gap between two log densities of one model. Another prior gives far more.
 MAX_LOGP_GAP = 0.05
 SAMPLE_DIMS = ("chain", "draw")
@@ -78,12 +76,14 @@ class Fit[O: Objective]:
     def rhat(self) -> Floats:
         """Split R-hat for each entry of θ: the larger of its location's and its spread's."""
         chains = self.theta.reshape(self.posterior.sizes["chain"], -1, self.objective.size)
-        medians, found = quantiles(self.theta[spread_over(len(self.theta), 500)], [0.5]), []
-        for start in range(0, self.objective.size, 50):  # So many stay in the processor's cache.
-            own, median = chains[..., start : start + 50], medians[:, start : start + 50]
-            found.append(np.fmax(split_rhat(own), split_rhat(np.abs(own - median))))
+        folded = np.abs(chains - np.median(subset(self.theta, SOME_DRAWS), axis=0))
         # A discrete entry may rightly never move. If it sticks, the continuous ones show it.
-        return np.where(self.objective.discrete, 1, np.concatenate(found))
+        return np.where(self.objective.discrete, 1, np.fmax(rhat(chains), rhat(folded)))
+
+    @cached_property
+    def structure(self) -> Structure:
+        """The model's group effects and hyperparameters, found at these draws."""
+        return Structure(self.objective, self.theta)
 
     def refuse_dropped(self, design: Any) -> None:
         """Refuse to forget, by default, the design that this fit was made under."""
@@ -116,9 +116,9 @@ def fit_of[O: Objective](
         raise Refusal(f"{len(theta)} draws are too few. Sample at least {MIN_DRAWS}.")
     logp = _checked_logp(objective, idata, posterior, theta, np.flatnonzero(exact))
     fit = Fit(objective, idata, posterior, theta, logp, trusted=logp is not None)
-    if (unmixed := ~(fit.rhat <= MAX_RHAT)).any():
+    if (unmixed := ~(fit.rhat <= UNMIXED_RHAT)).any():
         raise Refusal(
-            f"The chains have not mixed: R-hat is above {MAX_RHAT}, or the draws never move, for "
+            f"The chains have not mixed: R-hat is above {UNMIXED_RHAT}, or the draws never move, for "
             f"{quoted(names[unmixed])}. Sample for longer, or reparametrise. If the chains sit "
             "in different modes, as a mixture's may, add a constraint that picks one."
         )

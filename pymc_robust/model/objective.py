@@ -9,14 +9,12 @@ import numpy as np
 from pymc_robust.designs.rows import Rows
 from pymc_robust.model.parameters import Names, Parameter, as_names, entry_labels
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
+from pymc_robust.numerics.budgets import BATCH_CELLS
 from pymc_robust.numerics.hamiltonian import Density
 from pymc_robust.refusal import Refusal, quoted
 
-# For some variables, why entries are not corrected, as a key of `status.WHY`, and which those are.
+# For some variables, why entries are not corrected, as a key of `REASONS`, and which those are.
 type Doubts = dict[str, tuple[str, Bools]]
-
-# A batch of points holds at most this many numbers in an array, unless one point does.
-MOST_CELLS = 1_000_000
 
 
 @runtime_checkable
@@ -84,13 +82,20 @@ class Objective(Protocol):
 
         `width` is how many numbers the method gives for each term.
         """
-        most = max(MOST_CELLS // (width * (len(self.rows) + self.size)), 1)
+        most = max(BATCH_CELLS // (width * (len(self.rows) + self.size)), 1)
         for start in range(0, len(points), size := min(self.batch_size, most)):
             rows = slice(start, start + size)
             if self.stackable:
                 yield rows, method(points[rows], *others)
             else:
                 yield rows, stacked_results([method(point, *others) for point in points[rows]])
+
+    def terms_at(self, points: Floats) -> Floats:
+        """The data terms (columns) at each row."""
+        found = np.empty((len(points), len(self.rows)))
+        for rows, (terms, _) in self.batches(self.terms, points):
+            found[rows] = terms
+        return found
 
     def logps(self, points: Floats) -> Floats:
         """`logp` at each row."""
@@ -216,6 +221,16 @@ class Objective(Protocol):
             else:
                 names += [p.name] * p.size
         return np.array(names)
+
+    @property
+    def constrained(self) -> Bools:
+        """Which entries of θ have a transform between them and the user's scale."""
+        sizes = [p.size for p in self.parameters]
+        return np.repeat([p.constrained for p in self.parameters], sizes)
+
+    def parameters_in(self, entries: Bools) -> list[Parameter]:
+        """The parameters that have any of these entries of θ."""
+        return [p for p in self.parameters if entries[p.where].any()]
 
     def dims(self, name: str) -> tuple[str | None, ...]:
         """A variable's dims, or nothing if it has none."""

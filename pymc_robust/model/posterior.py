@@ -1,13 +1,13 @@
 """Draws of θ written as a posterior group, on the user's scale."""
 
-import warnings
+from collections.abc import Callable
 
 import numpy as np
 import xarray as xr
 
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit, aligned
 from pymc_robust.numerics.arrays import Floats, Seed, generator
-from pymc_robust.refusal import quoted
+from pymc_robust.refusal import quoted, warn
 
 STORED_TOLERANCE = 1e-4  # Relative. It allows for a fit that was stored in single precision.
 
@@ -28,17 +28,15 @@ def rewritten_posterior(fit: Fit, theta: Floats, random_seed: Seed) -> xr.Datase
     values |= objective.constrain(theta, [n for n in drawn if n in known - set(stale)], imputed)
     values |= carried
     if foreign := [name for name in drawn if name not in values and name not in stale]:
-        warnings.warn(
+        warn(
             f"The model does not define {quoted(foreign)}, so it cannot be moved with the draws. "
-            "It is left in `unadjusted` only: compute it again from the adjusted draws.",
-            stacklevel=3,
+            "It is left in `unadjusted` only: compute it again from the adjusted draws."
         )
     if stale:
-        warnings.warn(
+        warn(
             f"{quoted(stale)} was computed for other rows or settings than the model holds, as by "
             "Bambi's `predict`, so it is dropped. It is left in `unadjusted` only: predict again "
-            "from the adjusted draws.",
-            stacklevel=3,
+            "from the adjusted draws."
         )
     result = posterior.drop_vars([*foreign, *stale])
     result = result.drop_dims(set(result.dims) - {d for v in result.values() for d in v.dims})
@@ -71,3 +69,22 @@ def _imputed(fit: Fit, theta: Floats, rng: np.random.Generator) -> dict[str, np.
         return fit.objective.impute(theta, rng)
     except NotImplementedError:
         return {name: fit.draws(name) for name in fit.objective.imputed if name in fit.posterior}
+
+
+def by_entry(
+    fit: Fit, posterior: xr.Dataset, entries: Callable[[str, int], np.ndarray]
+) -> xr.Dataset:
+    """One value an entry, from the function that gives them for a variable's name and size."""
+    by_value = {p.value_name: p.name for p in fit.objective.parameters if p.constrained}
+    group = {}
+    for name, draws in posterior.items():
+        if set(SAMPLE_DIMS) <= set(draws.dims):
+            first = draws.isel(chain=slice(1), draw=slice(1))
+            ordered = aligned(fit.objective, first)
+            own = entries(by_value.get(str(name), str(name)), first.size).reshape(ordered.shape)
+            found = xr.Variable(ordered.dims, own)
+            if not all(ordered.indexes[d].equals(index) for d, index in first.indexes.items()):
+                found = ordered.copy(data=own).reindex_like(first).variable
+            group[name] = found[0, 0].transpose(*(d for d in draws.dims if d not in SAMPLE_DIMS))
+    unused = set(posterior.dims).difference(*(own.dims for own in group.values()))
+    return xr.Dataset(group, posterior.drop_dims(unused).coords)

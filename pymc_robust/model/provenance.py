@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import xarray as xr
+
+from pymc_robust import __version__
 from pymc_robust.refusal import Refusal
 
 # Version 2 added `dof` and `borrowed`, and the attrs `independent_rows` and `repairs`.
@@ -10,15 +13,19 @@ from pymc_robust.refusal import Refusal
 # the attrs `refitted` (`loo`), `robust` (martingales), `lower` and `upper` (their densities).
 # Version 4 added the group `dof`, `outcome_total` and `independent_rows` of `loo`, and the results
 # of `average`, `sample_predictive`, `sample_rho` and `sample_variational`.
-FORMAT_VERSION = 4
+# Version 5 added the attr `library_version`, the group `status` of the other four samplers, and the
+# statuses that a fit of a `curvature` model holds. It words the statuses' reasons differently.
+FORMAT_VERSION = 5
 LIBRARY = "pymc-robust"
 CALIBRATED, VARIATIONAL = "sample_calibrated", "sample_variational"
 CURVATURE_MATRIX = "curvature_matrix"  # The `pm.Data` that marks a model from `curvature`.
+# Its `pm.Data` with a row for each quantity and a column for each status, and a 1 where they meet.
+CURVATURE_STATUS = "curvature_status"
 
 
 def stamp(method: str, design: str, **details: Any) -> dict[str, Any]:
     """The attrs of a result. Details must be numbers or text, which netCDF can hold."""
-    marks = {"library": LIBRARY, "format_version": FORMAT_VERSION}
+    marks = {"library": LIBRARY, "library_version": __version__, "format_version": FORMAT_VERSION}
     return {**marks, "method": method, "design": design, **details}
 
 
@@ -39,3 +46,11 @@ def assumed_rows(attrs: Mapping[Any, Any]) -> bool:
     if attrs["format_version"] == 1:  # It has the design only in words, which are fixed for good.
         return str(attrs["design"]).startswith("independent rows")
     return bool(attrs["independent_rows"])
+
+
+def recorded_statuses(fit: xr.DataTree) -> dict[str, str] | None:
+    """For a fit of a `curvature` model, each quantity's status. For any other fit, None."""
+    if "constant_data" not in fit.children or CURVATURE_STATUS not in fit["constant_data"]:
+        return None
+    table = fit["constant_data"].to_dataset()[CURVATURE_STATUS]
+    return {str(name): str(row.idxmax()) for name, row in table.to_pandas().iterrows()}

@@ -6,9 +6,7 @@ from typing import Any
 from pymc_robust.designs import Design, Independent, Units
 from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.designs.simulator import as_simulator
-from pymc_robust.model.effects import find_group_effects
-from pymc_robust.model.objective import Objective
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.model.structure import Structure
 from pymc_robust.refusal import Refusal, quoted
 
 
@@ -26,8 +24,9 @@ def check_design(design: Any) -> None:
         )
 
 
-def read_units(objective: Objective, design: Any, theta: Floats) -> Units:
-    """Resolve a design at a typical θ. With none, refuse a model that hints at dependence."""
+def read_units(structure: Structure, design: Any) -> Units:
+    """Resolve a design against a model. With none, refuse a model that hints at dependence."""
+    objective = structure.objective
     check_design(design)
     if design is None and (linked := [b.name for b in objective.rows.blocks if b.linked]):
         raise Refusal(
@@ -35,7 +34,7 @@ def read_units(objective: Objective, design: Any, theta: Floats) -> Units:
             "Pass a simulator of the true model as `design`, or a design such as `pmr.Spatial`."
         )
     units = (design or Independent()).units(objective.rows)
-    if design is None and (effects := find_group_effects(objective, theta)):
+    if design is None and (effects := structure.effects):
         raise Refusal(
             f"{quoted(p.name for p in effects)} looks like group effects: each entry has its own "
             "rows. Pass `design=pmr.Clustered(labels)` with each row's group, or "

@@ -1,4 +1,4 @@
-"""Array types, and random generators from the seeds that users give."""
+"""Array types, rounding error, and random generators from the seeds that users give."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +7,10 @@ type Floats = NDArray[np.float64]
 type Ints = NDArray[np.intp]
 type Bools = NDArray[np.bool_]
 type Seed = int | np.random.Generator | np.random.RandomState | None
+
+# Relative errors that rounding alone can leave: in an identity that is computed in double
+# precision, and in numbers that were stored in single precision.
+ROUNDING, SINGLE_ROUNDING = 1e-9, 1e-6
 
 
 def generator(seed: Seed) -> np.random.Generator:

@@ -1,4 +1,6 @@
-"""Convergence, skewness and bimodality of a set of draws, one column a parameter."""
+"""Subsets of draws, and their convergence, skewness and bimodality. A column is a parameter."""
+
+from typing import cast
 
 import numpy as np
 import scipy
@@ -7,29 +9,38 @@ from pymc_robust.numerics.arrays import Bools, Floats
 
 # Kurtosis less squared skewness is 1 for two points, and at least about this for a single mode.
 UNIMODAL_BOUND = 1.5
+# A posterior is near normal only under this skewness. It is that of a positive parameter that is six
+# standard errors from 0.
+NEAR_NORMAL_SKEW = 0.6
+PROBE_REACH = 3  # Draws are moved this many times as far from their mean to probe beyond them.
+# Beyond Gelman and Rubin's original limit, chains do not describe one distribution. Beyond the
+# second, they need more draws. The usual 1.01 is one that short chains would often miss by chance.
+UNMIXED_RHAT, MAX_RHAT = 1.2, 1.05
 
 
-def split_rhat(chains: Floats) -> Floats:
-    """Split R-hat, for draws with axes (chain, draw, parameter). NaN if they never move.
+def rhat(chains: Floats) -> Floats:
+    """ArviZ's split R-hat, for draws with axes (chain, draw, parameter). NaN if they never move."""
+    from arviz_stats.base import array_stats
 
-    ArviZ has this too, but importing it takes longer than a whole small adjustment.
-    """
+    # ArviZ would split the chains itself, but only if there are several.
     length = chains.shape[1] // 2
-    halves = np.concatenate([chains[:, :length], chains[:, -length:]], dtype=float)
-    means = halves.mean(axis=1, keepdims=True)
-    halves -= means
-    within = np.einsum("cdp,cdp->p", halves, halves) / (len(halves) * (length - 1))
+    halves = np.concatenate([chains[:, :length], chains[:, -length:]])
     with np.errstate(all="ignore"):
-        return np.sqrt(1 - 1 / length + means[:, 0].var(axis=0, ddof=1) / within)
+        return array_stats.rhat(halves.transpose(2, 0, 1).copy(), method="identity")
 
 
 def scattered(count: int) -> np.ndarray:
-    """An order of `count` draws in which any first few are spread over all the chains."""
+    """A permutation of `count` draws, whose first few are spread evenly over all the chains."""
     return np.argsort(_golden(count))
 
 
+def subset[T: np.ndarray](draws: T, count: int) -> T:
+    """Up to `count` draws, spread evenly over all the chains."""
+    return cast(T, draws[scattered(len(draws))[:count]])
+
+
 def spread_over(count: int, most: int) -> np.ndarray:
-    """In order, the first `most` of `scattered(count)`."""
+    """The first `most` of `scattered(count)`, sorted."""
     if count <= most:
         return np.arange(count)
     return np.sort(np.argpartition(_golden(count), most)[:most])
@@ -38,21 +49,6 @@ def spread_over(count: int, most: int) -> np.ndarray:
 def _golden(count: int) -> Floats:
     multiples = np.arange(count) * (np.sqrt(5) - 1) / 2
     return multiples - np.floor(multiples)
-
-
-def quantiles(draws: Floats, levels: list[float]) -> Floats:
-    """As `np.quantile` down the columns. Sorting them is several times as fast as its selection."""
-    ordered = np.array(draws.T, order="C")
-    ordered.sort()
-    return sorted_quantiles(ordered, levels)
-
-
-def sorted_quantiles(ordered: Floats, levels: list[float]) -> Floats:
-    """As `quantiles`, from one sorted row for each column of the draws."""
-    last = ordered.shape[1] - 1
-    below, share = np.divmod(np.multiply(levels, last), 1)
-    low, high = (ordered[:, (below + i).astype(int).clip(max=last)] for i in (0, 1))
-    return (low + share * (high - low)).T
 
 
 def skewness(z: Floats) -> Floats:

@@ -13,7 +13,10 @@ DOF = 5  # The proposal's tails are heavy, so that a guess that is too narrow st
 # Weights are raised to ever smaller powers until this share of the points is effective. Otherwise
 # a few points could carry all the weight, and give a singular covariance.
 MIN_EFFECTIVE_SHARE, EXPONENTS = 0.05, 0.7 ** np.arange(60)
+HALF_EFFECTIVE = 0.5  # Weights that keep this share effective need no smoothing or resampling.
+SETTLED_MISFIT = 0.15  # Under this `misfit`, two estimates of the moments count as the same.
 MAX_PARETO_K = 0.7  # ArviZ's limit, above which importance sampling is unreliable.
+MAX_REFITS = 200  # The most units that are refitted for that reason. Each takes up to seconds.
 
 
 def good_k(draws: int) -> float:
@@ -26,6 +29,12 @@ def effective_share(log_weights: Floats) -> Floats:
     with np.errstate(invalid="ignore"):
         weights = np.exp(log_weights - log_weights.max(axis=0))
         return np.nan_to_num(weights.mean(axis=0) ** 2 / (weights**2).mean(axis=0))
+
+
+def largest_step(log_ratios: Floats, least: float) -> float:
+    """The highest power of some importance ratios, up to 1, that keeps the share `least` effective."""
+    enough = effective_share(log_ratios[:, None] * EXPONENTS) >= least
+    return float(EXPONENTS[enough.argmax() if enough.any() else -1])
 
 
 def student_points(count: int, size: int, rng: np.random.Generator) -> Floats:
@@ -44,10 +53,7 @@ def moments(
     """
     ratios = np.nan_to_num(log_density(frame.point(z)), nan=-np.inf, neginf=-np.inf)
     ratios += (DOF + frame.size) / 2 * np.log1p((z**2).sum(axis=1) / DOF)
-    for exponent in EXPONENTS:
-        weights = scipy.special.softmax(exponent * ratios)
-        if 1 / (weights @ weights) > MIN_EFFECTIVE_SHARE * len(z):
-            break
+    weights = scipy.special.softmax(largest_step(ratios, MIN_EFFECTIVE_SHARE) * ratios)
     mean = weights @ z
     return mean, power((z - mean).T * weights @ (z - mean), 0.5)
 

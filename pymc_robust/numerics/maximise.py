@@ -16,6 +16,9 @@ type Surface = Callable[[Floats], tuple[float, Floats]]
 
 ARMIJO, WOLFE = 1e-4, 0.9  # The usual line search constants for a quasi-Newton method.
 MAX_TRIALS = 40  # Halving a step this often shrinks it by 1e-12, near to rounding error.
+# In coordinates whose unit is about a standard error: an error that changes no interval, and a step
+# that is unlikely to overflow or to jump to another mode.
+TOLERANCE, LONGEST_STEP = 0.01, 10
 
 
 class Maximum(NamedTuple):
@@ -26,23 +29,35 @@ class Maximum(NamedTuple):
     converged: bool
 
 
+@np.errstate(all="ignore")
 def maximise(
-    surface: Surface, start: Floats, inverse: Floats, tolerance: float, longest: float, steps: int
+    surface: Surface,
+    start: Floats,
+    inverse: Floats | None = None,
+    *,
+    tolerance: float = TOLERANCE,
+    longest: float = LONGEST_STEP,
+    steps: int | None = None,
 ) -> Maximum:
     """Maximise a function that returns its value and gradient.
 
     Parameters
     ----------
     inverse
-        A guess at the inverse curvature, by which `tolerance` is also turned into a distance.
+        A guess at the inverse curvature, by default I. It turns a gradient into a distance.
+    tolerance
+        The distance from the maximum at which to stop.
     longest
         The longest step, in any coordinate, with which a line search may start.
+    steps
+        The most steps to take. The default is enough for a kinked function.
     """
+    inverse = np.eye(len(start)) if inverse is None else inverse
     point, (height, gradient), guess = start, surface(start), inverse
     if not np.isfinite(height + gradient.sum()):
         return Maximum(point, -np.inf, False)
     visited, newtons = [point], [guess @ gradient]
-    for _ in range(steps):
+    for _ in range(steps or 100 + 20 * len(start)):
         if _is_stationary(np.array(visited), np.array(newtons), tolerance):
             return Maximum(point, height, True)
         direction = inverse @ gradient

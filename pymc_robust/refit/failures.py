@@ -1,11 +1,10 @@
 """A seed for each refit, and the counts, warnings and errors for refits that failed."""
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 from pymc_robust.numerics.arrays import Seed, generator
-from pymc_robust.refusal import Refusal, listing
+from pymc_robust.refusal import Refusal, listing, warn
 
 MAX_FAILED = 0.1  # Failures are not at random, so dropping a larger share could bias the result.
 
@@ -28,11 +27,10 @@ def count_failures(
         message = f"{failed.total()} of {len(faults)} {noun} failed, even when retried: {reasons}."
         if failed.total() > MAX_FAILED * len(faults):
             raise Refusal(f"{message} The limit is {MAX_FAILED:.0%}. {advice}")
-        warnings.warn(f"{message} They are left out of the result. {advice}", stacklevel=3)
+        warn(f"{message} They are left out of the result. {advice}")
     if len(faults) < requested:
-        warnings.warn(
-            f"Interrupted: the result holds the {len(faults)} of {requested} {noun} that finished.",
-            stacklevel=3,
+        warn(
+            f"Interrupted: the result holds the {len(faults)} of {requested} {noun} that finished."
         )
     return {
         "refits_requested": requested,

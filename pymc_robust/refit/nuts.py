@@ -5,22 +5,22 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_robust.backends.pymc.compiled import Density, compiled_density
+from pymc_robust.backends.pymc.evaluating.compiled import Density, compiled_density
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import positive_eta
-from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Bools, Floats, Seed, generator
-from pymc_robust.numerics.draws import split_rhat
-from pymc_robust.refit.resampling import typical_point
+from pymc_robust.numerics.budgets import MANY_DRAWS
+from pymc_robust.numerics.draws import MAX_RHAT, rhat
+from pymc_robust.refit.starts import typical_point
 from pymc_robust.refit.warm import MAX_DEPTH, Warm
 
-MAX_RHAT = 1.05  # Looser than the usual 1.01, which short chains would often miss by chance.
 MAX_DIVERGENT = 0.01  # A rare divergence is tolerated: among many refits some will have one.
 RUNAWAY = 100  # An sd that grows by this factor on a retry suggests an improper posterior.
-# With no warm start, a first run has these tuning steps and target acceptance rate. It makes three
-# draws a parameter for the whitening, within limits that trade accuracy against time.
-COLD_SETTINGS, MIN_COLD_DRAWS, MAX_COLD_DRAWS = (500, 0.8), 250, 1000
-COLD_STARTS = 20  # Points that give that run a rough centre and scale.
+MIN_CHAIN_DRAWS = 250  # Enough for R-hat to tell a failed fit from chance.
+# With no warm start, a first run finds the posterior. It has these tuning steps and this target
+# acceptance rate, and this many points give it a rough centre and scale.
+COLD_SETTINGS, COLD_STARTS = (500, 0.8), 20
 # Each attempt's tuning steps, its target acceptance rate, and by how much it is thinned.
 # The first is cheap because a warm start needs little tuning. The others are for hard posteriors.
 ATTEMPTS = ((150, 0.8, 1), (400, 0.95, 2), (800, 0.99, 4))
@@ -40,6 +40,8 @@ class Refit:
         How many runs it took, and which of `ATTEMPTS` the last one was.
     depth
         Its deepest tree.
+    error
+        What nutpie reported, if it stopped with no draws.
     """
 
     chains: Floats
@@ -48,6 +50,7 @@ class Refit:
     attempts: int = 1
     level: int = 0
     depth: int = MAX_DEPTH
+    error: str = ""
 
     @property
     def theta(self) -> Floats:
@@ -68,11 +71,13 @@ class Refit:
         """The largest split R-hat of any entry's ranks. NaN if the draws never move."""
         ranks = self.theta.argsort(axis=0, kind="stable").argsort(axis=0).astype(float)
         moved = np.ptp(self.chains, axis=1).all()
-        return float(split_rhat(ranks.reshape(self.chains.shape)).max()) if moved else np.nan
+        return float(rhat(ranks.reshape(self.chains.shape)).max()) if moved else np.nan
 
     @property
     def fault(self) -> str | None:
         """What is wrong with the draws, if anything."""
+        if self.error:
+            return f"the sampler stopped ({self.error})"
         if not np.isfinite(self.logp).all():
             return "the sampler found no point of finite density"
         if self.diverging.mean() > MAX_DIVERGENT:
@@ -87,7 +92,7 @@ def refit(
     weights: Floats | None = None,
     eta: float | None = None,
     warm: Warm | None = None,
-    draws: int = 250,
+    draws: int = MIN_CHAIN_DRAWS,
     chains: int = 2,
 ) -> Refit:
     """Sample a model's posterior on its present data. Only a model's first refit compiles.
@@ -111,13 +116,17 @@ def refit(
     if warm is None:
         starts = np.array([typical_point(objective, rng) for _ in range(COLD_STARTS)])
         cold = Warm(starts, np.zeros(objective.size, bool))
-        cold_draws = min(max(3 * objective.size, MIN_COLD_DRAWS), MAX_COLD_DRAWS)
+        cold_draws = min(max(3 * objective.size, MIN_CHAIN_DRAWS), MANY_DRAWS)
         warm = _run(density, cold, rng, chains, cold_draws, *COLD_SETTINGS).warm
     return sample(density, warm, rng, draws, chains)
 
 
 def sample(
-    density: Density, warm: Warm, rng: np.random.Generator, draws: int = 250, chains: int = 2
+    density: Density,
+    warm: Warm,
+    rng: np.random.Generator,
+    draws: int = MIN_CHAIN_DRAWS,
+    chains: int = 2,
 ) -> Refit:
     """Sample any density. Retry after a fault, or after any divergence at the first level."""
     for attempt, level in enumerate(range(warm.level, len(ATTEMPTS)), 1):
@@ -179,9 +188,13 @@ def _run(
     )
     try:
         values, stats = running.wait().get_arrow_trace()
-    except RuntimeError:
-        nothing = np.full((chains, draws), np.nan)
-        return Refit(np.resize(warm.theta, (chains, draws, size)), nothing, nothing > 0)
+    except RuntimeError as error:
+        nothing, theta = (
+            np.full((chains, draws), np.nan),
+            np.resize(warm.theta, (chains, draws, size)),
+        )
+        cause = " ".join(str(error).split("Stack backtrace")[0].split())
+        return Refit(theta, nothing, nothing > 0, error=cause)
     finally:
         del running
 

@@ -2,35 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs import Units
+from pymc_robust.model.structure import Structure
 from pymc_robust.model.surface import surface, surface_at_rows
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import curvature_from_rows, has_jump
 from pymc_robust.numerics.linalg import apply, normalised, positive_part, power
-from pymc_robust.numerics.maximise import Maximum, maximise
-from pymc_robust.refit.resampling import typical_point
+from pymc_robust.numerics.maximise import TOLERANCE, Maximum, maximise
+from pymc_robust.numerics.whitened_maximum import SMALL_GAIN, maximise_by_curvature
+from pymc_robust.refit.starts import typical_point
 from pymc_robust.refusal import Refusal, quoted
 
-MAX_ITERATIONS = 12  # Of each whitening loop, which at a kink might never converge.
+MAX_PASSES = 12  # Of the search for the bootstrap's spread, which at a kink might never settle.
 PROBES = (-3, 3)  # Where the log density is compared with its maximum, in sds.
 SLOW_FALL = 2.2  # There a normal has fallen by 4.5, and the log of a half-normal by 1.6.
 MIN_FALL = 0.01  # A smaller fall means that the function is flat.
 BEYOND = (10, 100)  # A flat face, as between two middle values, ends within these multiples.
-# `maximise`'s tolerance and longest step. The second start need only reveal a higher maximum.
-PRECISE, ROUGH = (1e-3, 10), (0.1, 1e3)
-MIN_GAIN = 0.1  # A second maximum that is higher by less may be the same one.
 MIN_VARIANCE_RATIO = 1e-4  # Too few units can leave a direction with no variance at all.
-# Ranges of the measured curvature over the expected: that which counts as agreement, and those
-# that one update is clipped to, so that a flat or kinked direction cannot ruin the basis.
-AGREEMENT, UPDATE_LIMITS, SEARCH_LIMITS = (0.7, 1.4), (0.1, 10), (1e-2, 1e4)
-# The factor within which the search's curvature must be of 1. It is relaxed halfway through,
-# because at a kink the curvature depends on the step, and can cycle about 1 for ever.
-STRICT, RELAXED = 3, 10
-CYCLE = 3  # A curvature that was large enough in one of the last so many rounds is not vanishing.
+# Ranges of the measured curvature over the expected: that which counts as agreement, and that to
+# which one update is clipped, so that a flat or kinked direction cannot ruin the basis.
+AGREEMENT, UPDATE_LIMITS = (0.7, 1.4), (0.1, 10)
 STEPS = (1, 0.1, 1e-3)  # For finite differences, in sds. A long step averages over kinks.
 MAX_SHRINK = 30  # A first scale shrinks by at most this at once, since a long step may overflow.
 
@@ -56,13 +52,14 @@ def find_optimum(objective: PyMCObjective, units: Units, prior: bool, advice: st
     identity, other = np.eye(objective.size), typical_point(objective, 1)
     maximum, basis = _maximise_whitened(objective, typical_point(objective, 0), prior)
     function = surface(objective, other, basis, None, prior)
-    second = maximise(function, 0 * other, identity, *ROUGH, 50 + 2 * objective.size)
-    if second.height > maximum.height + MIN_GAIN:
+    # The second start need only reveal a higher maximum, so its search is a rough one.
+    second = maximise(function, 0 * other, tolerance=0.1, longest=1e3, steps=50 + 2 * len(other))
+    if second.height > maximum.height + SMALL_GAIN:
         maximum, basis = _maximise_whitened(objective, other + basis @ second.point, prior)
     center = maximum.point
     _check_maximum(objective, maximum, basis, prior, advice)
     curvature = identity
-    for _ in range(MAX_ITERATIONS):
+    for _ in range(MAX_PASSES):
         penalty = positive_part(_prior_curvature(objective, center, basis, prior))
         variability = units.variability(objective.scores(center, basis))
         inverse = np.linalg.inv(curvature)
@@ -78,6 +75,16 @@ def find_optimum(objective: PyMCObjective, units: Units, prior: bool, advice: st
             break
     penalty = positive_part(_prior_curvature(objective, center, basis, prior))
     return Optimum(center, basis, curvature, penalty)
+
+
+def refuse_hierarchy(structure: Structure) -> None:
+    """Refuse a model with hyperparameters, centred or not: its joint maximum is degenerate."""
+    if names := [p.name for p in structure.hierarchical]:
+        raise Refusal(
+            f"The data inform {quoted(names)} only together with other parameters, as in a "
+            "multilevel model. This method maximises over all of them at once, and such a "
+            "maximum is degenerate. Use `pm.sample` and `pmr.adjust`, or `pmr.sample_bagged`."
+        )
 
 
 def pressing_on_bounds(objective: PyMCObjective, optimum: Optimum) -> list[str]:
@@ -99,23 +106,14 @@ def pressing_on_bounds(objective: PyMCObjective, optimum: Optimum) -> list[str]:
 def _maximise_whitened(
     objective: PyMCObjective, center: Floats, prior: bool
 ) -> tuple[Maximum, Floats]:
-    """Alternate between maximising and whitening by the curvature, until both converge."""
-    size, origin = objective.size, np.zeros(objective.size)
-    basis = np.diag(_scales(objective, center, prior))
-    least = []
-    for done in range(MAX_ITERATIONS):
-        here = surface(objective, center, basis, None, prior)
-        maximum = maximise(here, origin, np.eye(size), *PRECISE, 100 + 10 * size)
-        center = center + basis @ maximum.point
-        values, vectors = np.linalg.eigh(_total_curvature(objective, center, basis, prior))
-        slack = STRICT if done < MAX_ITERATIONS / 2 else RELAXED
-        settled = values[0] > 1 / slack and values[-1] < slack
-        basis = basis @ (vectors / np.sqrt(np.abs(values).clip(*SEARCH_LIMITS))) @ vectors.T
-        if settled and maximum.converged:
-            break
-        least.append(values[0])
-    settled = settled or max(least[-CYCLE:]) > 1 / RELAXED
-    return Maximum(center, maximum.height, settled and maximum.converged), basis
+    """The maximum, to a thousandth of an sd, and a basis that whitens the curvature there."""
+    return maximise_by_curvature(
+        partial(surface, objective, weights=None, prior=prior),
+        partial(_total_curvature, objective, prior=prior),
+        center,
+        np.diag(_scales(objective, center, prior)),
+        TOLERANCE / 10,
+    )
 
 
 def _scales(objective: PyMCObjective, center: Floats, prior: bool) -> Floats:

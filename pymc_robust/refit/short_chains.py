@@ -5,37 +5,30 @@ compiled. Short chains pass R-hat only if they mix within a few steps. Any other
 that shows one divergence, is left to NUTS.
 """
 
-from itertools import islice
-
 import numpy as np
 
-from pymc_robust.backends.pymc.batch import is_uncompiled
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.hamiltonian import Density, Hamiltonian, fitted_root
-from pymc_robust.refit.nuts import Refit
-from pymc_robust.refit.resampling import typical_point
+from pymc_robust.numerics.hamiltonian import WARM_UP, Density, Hamiltonian, fitted_root
+from pymc_robust.refit.nuts import COLD_STARTS, Refit
+from pymc_robust.refit.starts import typical_point
 
-CHAINS, COLD_CHAINS = 10, 20
-# The step is tuned over this many trajectories. From a cold start, that is done in several rounds,
-# each of which fits the mass matrix again.
-WARM_UP, ROUNDS = 15, 6
+CHAINS = 10
+COLD_ROUNDS = 5  # From a cold start, each round fits the mass matrix to the last one's draws.
 LEAST_STEP = 0.25  # A posterior that needs shorter steps, in sds, is far from normal.
-# A trajectory diverged if its energy rose by this much. NUTS's, which are longer, allow 1000.
-MOST_ENERGY = 50
 
 
 def from_cold(objective: PyMCObjective, rng: np.random.Generator, draws: int) -> Refit | None:
     """At least `draws` draws in all, from scattered starts. None if the posterior is not easy."""
-    if not is_uncompiled(objective):
+    if not objective.interprets_density:
         return None
     density = objective.densities(np.ones((1, len(objective.rows))))
-    seen = theta = np.array([typical_point(objective, rng) for _ in range(COLD_CHAINS)])
-    for _ in range(ROUNDS):
+    seen = theta = np.array([typical_point(objective, rng) for _ in range(COLD_STARTS)])
+    for _ in range(COLD_ROUNDS):
         if (root := _root(density, seen)) is None:
             return None
-        path = [at for at, _ in islice(Hamiltonian(rng).run(density, theta, root), WARM_UP)]
-        seen, theta = np.vstack(path[WARM_UP // 3 :]), path[-1]
+        path = Hamiltonian(rng).sample(density, theta, root, WARM_UP).theta
+        seen, theta = np.vstack([*path]), path[-1]
     return _sampled(density, theta, seen, rng, draws)
 
 
@@ -58,16 +51,15 @@ def _root(density: Density, theta: Floats) -> Floats | None:
 def _sampled(
     density: Density, starts: Floats, seen: Floats, rng: np.random.Generator, draws: int
 ) -> Refit | None:
-    """Tune the step, fix it, and sample. The mass matrix is fitted at the points `seen`."""
+    """Sample, unless the step must be short. The mass matrix is fitted at the points `seen`."""
     if (root := _root(density, seen)) is None:
         return None
     sampler = Hamiltonian(rng)
-    chain = sampler.run(density, starts, root)
-    steps = [sampler.step for _ in islice(chain, WARM_UP)]
-    sampler.step, sampler.tuning = float(np.mean(steps[WARM_UP // 2 :])), False
+    state = sampler.warm_up(density, starts, root)
     if sampler.step < LEAST_STEP:
         return None
-    found = [(*at, sampler.energy_error) for at in islice(chain, -(-draws // len(starts)))]
-    theta, logp, errors = (np.array(part).swapaxes(0, 1) for part in zip(*found, strict=True))
-    result = Refit(np.ascontiguousarray(theta), logp, ~(errors < MOST_ENERGY))
+    trace = sampler.advance(density, state, root, -(-draws // len(starts)))
+    result = Refit(
+        np.ascontiguousarray(trace.theta.swapaxes(0, 1)), trace.logp.T, trace.diverging.T
+    )
     return None if result.fault or result.diverging.any() else result

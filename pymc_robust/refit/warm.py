@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_robust.backends.pymc.compiled import Density
+from pymc_robust.backends.pymc.evaluating.compiled import Density
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
+from pymc_robust.numerics.budgets import SAMPLES_PER_PARAMETER
 from pymc_robust.numerics.linalg import apply
 
 MAX_DEPTH = 10  # The default tree depth of PyMC's NUTS.
-DRAWS_PER_PARAMETER = 5  # With fewer, estimated correlations are too noisy to whiten by.
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Warm:
         center, scale = self.theta.mean(axis=0), self.theta.std(axis=0)
         scale = np.where(scale > 0, scale, 1.0)
         dense = np.arange(len(scale))[slice(None) if self.correlated is None else self.correlated]
-        if len(dense) > len(self.theta) / DRAWS_PER_PARAMETER or not len(dense):
+        if len(dense) > len(self.theta) / SAMPLES_PER_PARAMETER or not len(dense):
             return Whitening(center, scale, dense[:0], np.empty((len(scale), 0)))
         standard = (self.theta - center) / scale
         cross = standard.T @ standard[:, dense] / len(standard)

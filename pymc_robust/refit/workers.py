@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, ProcessPoolExecutor, w
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 import cloudpickle
@@ -28,6 +28,14 @@ KEPT_JOBS = 3
 POLL_SECONDS = 0.1  # How soon Ctrl-C is answered while other processes work.
 _JOBS: dict[str, Callable[[Any], Any]] = {}
 _LOCK = threading.RLock()  # PyTensor is not thread-safe, so a process runs one task at a time.
+
+
+class WorkerOptions(NamedTuple):
+    """The arguments that say where refits run. By default they run quietly, in this process."""
+
+    cores: int | None = 1
+    executor: Executor | None = None
+    progressbar: bool = False
 
 
 def check_workers(cores: Any, executor: Any) -> None:

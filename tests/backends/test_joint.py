@@ -8,7 +8,7 @@ import scipy
 import statsmodels.api as sm
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from tests.exact import as_fit, metropolis_fit, sd, standard_errors
 from tests.gallery.catalogue import persistent
 

@@ -7,7 +7,7 @@ import scipy
 from pymc.model.transform.optimization import freeze_dims_and_data
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from tests.exact import linear_model
 from tests.families import FAMILIES
 

@@ -7,10 +7,8 @@ import pytensor.tensor as pt
 import pytest
 
 from pymc_robust.backends.draws.black_box import BlackBox
-from pymc_robust.backends.pymc.entries import entries_of
-from pymc_robust.backends.pymc.interpreter import Program
-from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.numerics.draws import quantiles
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.interpreting.program import Program
 
 RNG = np.random.default_rng(0)
 # Every length is 4, the number of points too, so that no mistaken axis can raise an error.
@@ -26,6 +24,8 @@ EXPRESSIONS = {
         pt.zeros(4)[INDEX].inc(v) + m[1:, 0].set(v[0])[2].inc(v) + m[1].set(A[0])
     ),
     "joins": lambda v, m: pt.concatenate([m, A], axis=1).cumsum(axis=1) * pt.stack([v[0], 1])[0],
+    "splits": lambda v, m: pt.mul(*pt.split(m, [2, 2], n_splits=2, axis=1)) + pt.alloc(v[:2], 4, 2),
+    "fills": lambda v, m: pt.alloc(v[:, None], 4, 4) + m[:, INDEX].inc(v) + m[A > 0].inc(v[0]),
     "shapes": lambda v, m: m.reshape((-1,))[: v.shape[0]] + pt.ones_like(v) + pt.full((4,), v[1]),
     "algebra": lambda v, m: pt.linalg.solve(m @ m.T + np.eye(4), v),
     "a length that varies": lambda v, m: m[m > 0].mean() + v[pt.argmax(v)] * v,
@@ -41,10 +41,6 @@ def test_an_expression(name):
     wanted, program = np.array(list(map(alone, *values))), Program([inputs], [output])
     [found] = program.stacked(1).finish(program.start(), values)
     np.testing.assert_allclose(np.broadcast_to(found, wanted.shape), wanted, rtol=1e-10)
-
-    positions, first = np.array([3, 0]), [x[0] for x in values]
-    program = Program([inputs], [entries_of(output, pt.as_tensor(positions))])
-    np.testing.assert_allclose(program.finish(program.start(), first)[0], wanted[0].flat[positions])
 
 
 def test_an_objective_at_rows_of_theta():
@@ -69,11 +65,6 @@ def test_an_objective_at_rows_of_theta():
     np.testing.assert_allclose(np.sort(whole), np.sort(given))
     assert some.shape == (3, 9)
     assert np.isclose(some[:, :, None], whole[:, None]).all(axis=0).any(axis=1).all()
-
-
-def test_quantiles_are_numpys():
-    draws, levels = RNG.normal(size=(101, 3)), [0, 0.025, 0.5, 0.777, 1]
-    np.testing.assert_allclose(quantiles(draws, levels), np.quantile(draws, levels, axis=0))
 
 
 def test_a_black_box_keeps_the_models_own_support():

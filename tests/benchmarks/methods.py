@@ -10,11 +10,12 @@ import pymc as pm
 
 import pymc_robust as pmr
 from pymc_robust.backends import read_fit
+from pymc_robust.engine import choose_route
 from pymc_robust.methods.bagging.bags import Bag, Bags
 from pymc_robust.methods.bagging.informed import Informed
-from pymc_robust.methods.sandwich.reference import Reference
-from pymc_robust.model.locals import Locals
+from pymc_robust.model.structure.locals import Locals
 from pymc_robust.refit.resampling import Resampling
+from pymc_robust.refit.workers import WorkerOptions
 from tests.benchmarks.scenarios import Scenario
 from tests.exact import as_fit, linear_draws
 
@@ -123,7 +124,7 @@ def bagged_exactly(case, bags=50, each=20):
     if case.scenario.family != "linear" or sample.weights is not None:
         raise pmr.Refusal("Only unweighted linear models are emulated.")
     fit, X, y = read_fit(case.fit, case.given["model"], None), sample.X, sample.y
-    objective, resampling = fit.objective, Resampling.of(fit.objective, design, fit.theta[0])
+    objective, resampling = fit.objective, Resampling.of(fit.structure, design)
     own, found = Locals.none(objective), []
     informed = Informed.of(objective, resampling, own, fit.theta)
     for _ in range(bags):
@@ -133,7 +134,13 @@ def bagged_exactly(case, bags=50, each=20):
         found.append(Bag(theta, theta.mean(axis=0), *[None] * 6))
     job = Bags(objective, resampling, own, 1, None, informed)
     return as_fit(
-        {"b": job.pool(found, Reference.of(fit, design, rng, 1, None, False), rng)[:, :-1]}
+        {
+            "b": job.pool(
+                found,
+                choose_route(fit, design, None, random_seed=rng).draw(rng, WorkerOptions()),
+                rng,
+            )[:, :-1]
+        }
     )
 
 

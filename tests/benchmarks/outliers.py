@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.refit.optimum import find_optimum
 from tests.contaminated import contaminated, least_squares, line
 from tests.exact import metropolis_fit

@@ -15,8 +15,8 @@ import xarray as xr
 
 import pymc_robust as pmr
 from tests.backends.test_draws import regression
+from tests.engine.test_edges import edge_draws, edge_model
 from tests.exact import sd
-from tests.methods.sandwich.test_edges import edge_draws, edge_model
 
 SAMPLES = 1000
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from bambi.defaults.families import BUILTIN_FAMILIES
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.model.objective import Objective
 from tests.backends.test_scores import somewhere
 from tests.families import FAMILIES

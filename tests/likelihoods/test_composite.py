@@ -8,7 +8,7 @@ import scipy
 
 import pymc_robust as pmr
 from pymc_robust import composite
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from tests.exact import as_fit, metropolis_fit
 
 DATA = np.random.default_rng(0).normal(size=(7, 3))

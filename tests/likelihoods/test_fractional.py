@@ -4,7 +4,7 @@ import pytest
 import scipy
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 
 Y = np.array([0, 2, 1, 4, 3, 1])
 

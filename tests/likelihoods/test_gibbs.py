@@ -6,7 +6,7 @@ import pymc.dims as pmd
 import pytest
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 
 Y = np.array([0.3, -1.2, 0.8, 2.0, 0.1, 1.4])
 

@@ -6,7 +6,7 @@ from statsmodels.robust import norms
 
 import pymc_robust as pmr
 from pymc_robust import losses
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 
 Y = np.random.default_rng(0).standard_t(2, 41) * 2
 

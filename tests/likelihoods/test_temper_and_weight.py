@@ -5,7 +5,7 @@ import pytest
 import scipy
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from tests import exact
 from tests.families import FAMILIES
 

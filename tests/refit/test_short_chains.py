@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 import scipy
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.refit.short_chains import from_cold, from_draws
 from tests import exact
 

@@ -10,10 +10,11 @@ from pymc_robust.backends.draws.surrogate import Surrogate
 from pymc_robust.designs import Design, Independent
 from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.budgets import SOME_DRAWS
 from pymc_robust.refusal import Refusal, quoted
 
 # With fewer, a prior that has a third of the curvature would pass for Monte Carlo error.
-MIN_DRAWS, DRAWS_PER_PARAMETER = 400, 20
+DRAWS_PER_PARAMETER = 20
 # What the quadratics leave of a missing parameter is near normal, and higher powers have long
 # tails. The first limit is a share of one direction's variance, and the second is a kurtosis.
 MOST_MISSING, NEAR_NORMAL = 0.02, 4.5
@@ -29,7 +30,7 @@ ALONE = 0.95
 
 def check_draws(draws: int, size: int = 0) -> None:
     """Refuse too few draws for a regression on `size` parameters."""
-    if draws < (least := max(MIN_DRAWS, DRAWS_PER_PARAMETER * size)):
+    if draws < (least := max(SOME_DRAWS, DRAWS_PER_PARAMETER * size)):
         raise Refusal(
             f"{draws} draws are too few to show each row's score and curvature"
             f"{f' in {size} parameters' * bool(size)}. Sample at least {least}."

@@ -14,7 +14,7 @@ import scipy
 
 from pymc_robust.backends.draws.quadratics import Regression
 from pymc_robust.backends.draws.scale import with_scale
-from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats, Ints
 from pymc_robust.numerics.draws import varies
 from pymc_robust.numerics.frame import Frame
 
@@ -30,18 +30,19 @@ SAME_SPAN = 0.8  # Two sets are near the same if all their canonical correlation
 # the log-likelihood about a quadratic, which is what a skewness of 0.35 gives.
 ORDER_WORTH = 0.02
 CLEARLY_LESS = 1.2  # Two such variances that are within this factor count as the same.
-ROUNDING = 1e-6  # Relative: an entry that others give this closely is no direction of its own.
 # Discrete parameters with more entries or values than this are not allowed for.
 MOST_DISCRETE, DRAWS_PER_LEVEL = 4, 10
 
 
 def independent(columns: Floats) -> Ints:
     """Some columns of which the rest are linear functions, to rounding error."""
-    sizes = np.minimum(np.abs(columns).max(axis=0), columns.std(axis=0) / ROUNDING ** (2 / 3))
+    sizes = np.minimum(
+        np.abs(columns).max(axis=0), columns.std(axis=0) / SINGLE_ROUNDING ** (2 / 3)
+    )
     scaled = (columns - columns.mean(axis=0)) / np.where(varies(columns), sizes, np.inf)
     triangle, order = scipy.linalg.qr(scaled / np.sqrt(len(columns)), mode="r", pivoting=True)
     sizes = np.abs(np.diag(triangle))
-    return np.sort(order[: len(sizes)][sizes > ROUNDING])
+    return np.sort(order[: len(sizes)][sizes > SINGLE_ROUNDING])
 
 
 def whitened(theta: Floats) -> Floats:
@@ -64,7 +65,7 @@ def discrete_levels(draws: Mapping[str, np.ndarray], sketch: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ParameterChoice:
     """The variables to choose from.
 
     Attributes
@@ -159,7 +160,7 @@ class Choice:
         z = whitened(theta[:, independent(theta)]) if chosen else theta
         line, curve = Regression(z, False, self.levels), Regression.of(z, self.levels)
         left, shares = curve.residuals(sketch), {}
-        if np.square(left).sum() < ROUNDING**2 * np.square(sketch).sum():
+        if np.square(left).sum() < SINGLE_ROUNDING**2 * np.square(sketch).sum():
             return None
         for name in others:
             own = self.candidates[name]

@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_robust.backends.draws import unbounded
 from pymc_robust.backends.draws.checks import check_draws, check_surrogate
-from pymc_robust.backends.draws.choice import Choice, discrete_levels, independent
+from pymc_robust.backends.draws.choice import ParameterChoice, discrete_levels, independent
 from pymc_robust.backends.draws.log_likelihood import LogLikelihood
 from pymc_robust.backends.draws.objective import DrawsObjective
 from pymc_robust.backends.draws.prior import effective_draws
@@ -23,11 +23,11 @@ from pymc_robust.model.fit import SAMPLE_DIMS, Fit, fit_of, plain_posterior, sto
 from pymc_robust.model.parameters import Names, Parameter
 from pymc_robust.model.provenance import made_by
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.budgets import MAX_PARAMETERS
 from pymc_robust.numerics.draws import varies
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.refusal import Refusal, quoted
 
-MOST_ENTRIES = 500  # A larger variable is not considered as a parameter.
 ADVICE = "With the PyMC model as `model=`, `pmr.adjust` does this itself."
 
 
@@ -129,7 +129,7 @@ def _parameters(
     """The entries of each variable that make up θ, and the draws of θ."""
     entries, candidates, doubts, count = {}, {}, {}, len(levels)
     for name, x in draws.items():
-        if x[0].size <= min(MOST_ENTRIES, count // 4):
+        if x[0].size <= min(MAX_PARAMETERS, count // 4):
             free = supports.get(name, Interval()).forward(x).reshape(count, -1)
             free = free * varies(x.reshape(count, -1))
             taken, varying = independent(free), varies(free).sum()
@@ -138,11 +138,11 @@ def _parameters(
                 entries[name], candidates[name] = taken, free[:, taken]
                 sure = name in supports or not unbounded.is_one_signed(x)
                 doubts[name] = int(varying - sure * len(taken))
-    if not (chosen := Choice(candidates, doubts, levels).made(terms.sketch)):
+    if not (chosen := ParameterChoice(candidates, doubts, levels).made(terms.sketch)):
         data = quoted(block.name for block in terms.rows.blocks)
         raise Refusal(
             f"The log-likelihood of {data} varies with none of the posterior's continuous "
-            f"variables of up to {MOST_ENTRIES} entries ({quoted(candidates) or 'it has none'}). "
+            f"variables of up to {MAX_PARAMETERS} entries ({quoted(candidates) or 'it has none'}). "
             "Either its parameters are missing from the posterior, or each row has its own, or it "
             "was computed for other draws."
         )

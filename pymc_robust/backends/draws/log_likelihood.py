@@ -17,10 +17,11 @@ from pymc_robust.model.fit import SAMPLE_DIMS, at_draws
 from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.model.provenance import made_by
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.budgets import BATCH_CELLS
 from pymc_robust.refusal import Refusal, quoted
 
 # A piece has at most this many draws, and about this many numbers (16 MB).
-PIECE_DRAWS, PIECE_CELLS = 500, 2_000_000
+PIECE_DRAWS = 500
 # The terms are added into this many columns with random signs, which keeps any sum of their
 # squares to about a tenth.
 SKETCH = 256
@@ -67,7 +68,7 @@ class LogLikelihood:
         for array, where in zip(self.arrays, self.rows.slices, strict=True):
             draws = np.arange(prod(array.shape[:2])).reshape(array.shape[:2])
             inner, length = prod(array.shape[3:]), min(array.shape[1], PIECE_DRAWS)
-            steps = 1, length, max(PIECE_CELLS // (length * inner), 1)
+            steps = 1, length, max(BATCH_CELLS // (length * inner), 1)
             edges = [
                 np.cumsum([0, *array.chunks[axis]])
                 if array.chunks

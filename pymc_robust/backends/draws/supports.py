@@ -7,14 +7,13 @@ from typing import Any, Literal
 import numpy as np
 import scipy
 
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats
 from pymc_robust.refusal import Refusal, quoted
 
 type Bounds = Mapping[str, tuple[Any, Any] | Literal["ordered"]] | None
 type Support = Interval | Simplex | Ordered
 
 SUMS_TO_ONE = 1e-4  # It allows for a file that holds six digits.
-ROUNDING = 1e-6  # Relative. A correlation matrix's diagonal can exceed 1 by this.
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,8 @@ class Interval:
     def holds(self, x: Floats) -> bool:
         """Whether all the draws lie in it."""
         lower, upper = (
-            end + side * ROUNDING * np.abs(end) for end, side in ((self.lower, -1), (self.upper, 1))
+            end + side * SINGLE_ROUNDING * np.abs(end)
+            for end, side in ((self.lower, -1), (self.upper, 1))
         )
         return bool(((x.min(axis=0) >= lower) & (x.max(axis=0) <= upper)).all())
 

@@ -15,7 +15,7 @@ from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import Parameter
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import LinearFit, regress
-from pymc_robust.numerics.draws import scattered
+from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import symmetric
 
@@ -75,7 +75,7 @@ class Approximation:
     def gradient(self) -> LinearFit:
         """The data's gradient over the draws."""
         z, ones = (
-            self.z[scattered(len(self.z))[: POINTS + self.frame.size]],
+            subset(self.z, POINTS + self.frame.size),
             np.ones(len(self.scores)),
         )
         return regress(z, np.array([self.terms.slope(point, ones) for point in z]))

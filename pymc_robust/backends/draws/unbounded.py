@@ -8,6 +8,7 @@ import scipy
 
 from pymc_robust.backends.draws.quadratics import Regression
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import STANDARD_ERRORS
 from pymc_robust.numerics.draws import varies
 from pymc_robust.refusal import Refusal, quoted
 
@@ -19,7 +20,6 @@ NEAREST_END = 2.2
 # location, 2 for a rate and 5 for a scale. Within the first range a variable is taken to have the
 # bound. Elsewhere above the last number, it is only if a stretch would cross it.
 OF_SCALE, OF_SUSPECT = (3, 8), 0.5
-STANDARD_ERRORS = 4
 
 
 class Unbounded(Refusal):

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_robust.backends.pymc.derivatives import NoGradient
-from pymc_robust.backends.pymc.guard import data_value
-from pymc_robust.backends.pymc.likelihood import unsampled
-from pymc_robust.backends.pymc.objective import PyMCObjective, read_source
+from pymc_robust.backends.pymc.editing.guard import data_value
+from pymc_robust.backends.pymc.evaluating.bound import read_source
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.reading.likelihood import unsampled
 from pymc_robust.designs import Design
 from pymc_robust.model.fit import Fit, fit_of, plain_posterior
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import CALIBRATED, made_by
+from pymc_robust.numerics.arrays import SINGLE_ROUNDING
 from pymc_robust.refusal import Refusal, quoted
-
-DATA_RTOL = 1e-6  # Allows for data that were stored in single precision.
 
 
 def read_pymc_fit(
@@ -44,17 +43,6 @@ def in_order_of(fit: Fit[PyMCObjective], design: Any) -> Fit[PyMCObjective]:
             orders[block.name] = np.argsort(units[where], kind="stable")
     source = replace(objective.source, orders=orders)
     return replace(fit, objective=PyMCObjective(source, objective.graph.data_names))
-
-
-def has_gradient(fit: Fit[PyMCObjective]) -> bool:
-    """Whether every operation between the continuous parameters and the density gives scores."""
-    objective, point, none = fit.objective, fit.theta[0], np.empty((fit.objective.size, 0))
-    try:
-        # A first call checks the scores of every variable, so it needs no direction of its own.
-        objective.scores(point, none), objective.prior_scores(point, none)
-    except NoGradient:
-        return False
-    return True
 
 
 def positive_eta(objective: PyMCObjective) -> float:
@@ -100,7 +88,9 @@ def _check_data(objective: PyMCObjective, idata: xr.DataTree) -> None:
             then = stored[name]
             then = then.transpose(*dims) if set(dims) == set(then.dims) else then
             then, now = (np.asarray(values, float).ravel() for values in (then, present[name]))
-            if len(then) != len(now) or not np.allclose(then, now, DATA_RTOL, 0, equal_nan=True):
+            if len(then) != len(now) or not np.allclose(
+                then, now, SINGLE_ROUNDING, 0, equal_nan=True
+            ):
                 raise Refusal(
                     f"`{name}` differs between the model and the fit's `{group}`: these draws "
                     "belong to other data, or to these in another order. If `pm.set_data` changed "

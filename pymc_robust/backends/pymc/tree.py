@@ -12,8 +12,8 @@ from pymc.backends.arviz import (
     find_observations,
 )
 
-from pymc_robust.backends.pymc.bambi import BAMBI_ROWS
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.reading.bambi import BAMBI_ROWS
 from pymc_robust.model.parameters import Names, as_names, entry_labels
 from pymc_robust.numerics.arrays import Floats, Seed, generator
 from pymc_robust.refusal import Refusal, quoted

@@ -8,13 +8,12 @@ import pymc as pm
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import Variable, ancestors
 
-from pymc_robust.backends.pymc.start import narrow_jitter
+from pymc_robust.backends.pymc.editing.start import narrow_jitter
 from pymc_robust.likelihoods.moments import hull
 from pymc_robust.likelihoods.moments.tilted import MomentsRV
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import SAMPLES_PER_PARAMETER
 from pymc_robust.refusal import Refusal, listing, quoted
-
-ROWS_PER_MOMENT = 5  # A judgement: with fewer rows, their convex hull seldom contains 0.
 
 
 def start_inside(model: pm.Model, name: str, new: Variable, params: list[Variable]) -> None:
@@ -79,10 +78,10 @@ class _Point:
 
 def _check_shape(name: str, moments: Floats, parameters: int, free: list[Variable]) -> None:
     rows, size = moments.shape
-    if rows < ROWS_PER_MOMENT * size:
+    if rows < SAMPLES_PER_PARAMETER * size:
         raise Refusal(
             f"`{name}` has {rows} rows, which are too few for {size} moments: each needs at least "
-            f"{ROWS_PER_MOMENT}. Check that `conditions` gives one row an observation and one "
+            f"{SAMPLES_PER_PARAMETER}. Check that `conditions` gives one row an observation and one "
             "column a moment, with no average over the rows, or use fewer moments."
         )
     if size < parameters:

@@ -1,6 +1,5 @@
 """The public function."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,10 @@ from pymc_robust.backends import read_fit
 from pymc_robust.backends.draws.supports import Bounds, Interval
 from pymc_robust.designs import Design
 from pymc_robust.designs.columns import name_of
-from pymc_robust.designs.small_sample import MeanSteps
+from pymc_robust.designs.small_sample import MeanSteps, must_borrow
+from pymc_robust.engine import Route, Status, Statuses, choose_route
 from pymc_robust.methods.average.population import Population
 from pymc_robust.methods.average.sampling import with_sampling
-from pymc_robust.methods.average.through_fit import through_fit
-from pymc_robust.methods.sandwich import status
-from pymc_robust.methods.sandwich.allowance import too_few
-from pymc_robust.methods.sandwich.notes import borrowed_note
-from pymc_robust.methods.sandwich.refitted import Refitted
-from pymc_robust.methods.sandwich.route import route
-from pymc_robust.methods.sandwich.stretched import Stretched
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
@@ -41,6 +34,7 @@ def average(
     model: Any = None,
     bounds: Bounds = None,
     random_seed: Seed = 0,
+    progressbar: bool = True,
 ) -> xr.DataTree:
     """Estimate a population's mean of a per-row quantity, such as an average treatment effect.
 
@@ -62,6 +56,8 @@ def average(
         As for `adjust`.
     random_seed : int or Generator, optional
         For the part that the sampling of rows adds.
+    progressbar : bool
+        Whether to show a clock while the work is slow.
 
     Returns
     -------
@@ -85,7 +81,7 @@ def average(
     check_design(design)
     fit, rng = read_fit(idata, model, likelihood, design, bounds), generator(random_seed)
     fit.refuse_dropped(design)
-    units = read_units(fit.objective, design, fit.theta[0])
+    units = read_units(fit.structure, design)
     population = Population.of(fit, quantity, by, units)
     name, plain = population.name, population.averages
     if not varies(plain).all():
@@ -93,22 +89,22 @@ def average(
             f"The average of `{name}` is the same in every draw"
             f"{' for some subgroup' * (by is not None)}, so it does not depend on the fit."
         )
-    with working("Averaging"):
-        way = route(fit, design, None, random_seed=rng)
-        scale = _straightest(way, population)
+    with working("Averaging", progressbar):
+        route = choose_route(fit, design, None, random_seed=rng)
+        scale = _straightest(route, population)
         values, center = scale.forward(plain), plain.mean(axis=0)
         slopes = np.ptp(scale.forward(center + np.outer([-1e-4, 1e-4], plain.std(axis=0))), axis=0)
         sampling = MeanSteps.of(units, population.shares, population.deviations)
-        through = through_fit(way, values)
-    drawn = with_sampling(through, sampling, slopes / (2e-4 * plain.std(axis=0)), rng)
+        through = route.propagate(values)
+    drawn = with_sampling(
+        through.moved, through.steps, sampling, slopes / (2e-4 * plain.std(axis=0)), rng
+    )
     statuses = through.statuses(drawn.var(axis=0)).astype(object)
-    statuses[too_few(sampling.dof)] = status.uncorrected("few units")
+    statuses[must_borrow(sampling.dof)] = Status.uncorrected("few units")
     parts = np.array([through.moved.var(axis=0), (drawn - through.moved).var(axis=0)])
     # Both parts come from the same units, so their degrees of freedom do not add up.
     dof = parts.sum(axis=0) / (parts / [through.dof, sampling.dof]).sum(axis=0).clip(1e-300)
-    if note := borrowed_note([name] * (status.BORROWED in statuses)):
-        warnings.warn(note, stacklevel=2)
-    status.warn_if_uncorrected({name: statuses}, units.description, False)
+    Statuses({name: statuses}).warn(units, brief=False)
     groups = {
         "posterior": scale.backward(drawn),
         "unadjusted": plain,
@@ -121,13 +117,13 @@ def average(
     return tree
 
 
-def _straightest(way: Stretched | Refitted, population: Population) -> Interval:
+def _straightest(route: Route, population: Population) -> Interval:
     """The scale on which the averages are most nearly linear in the parameters.
 
     A mean rate is moved as its logarithm, and so stays positive. An effect that only happens to
     be positive is moved as it is, and may cross 0.
     """
-    (draws, z), inside = way.regressors(), np.array([population.least, population.greatest])
+    (draws, z), inside = route.regressors(), np.array([population.least, population.greatest])
     scales = [Interval(), Interval(0.0), Interval(upper=0.0), Interval(0.0, 1.0)]
 
     def left(scale: Interval) -> float:

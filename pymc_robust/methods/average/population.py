@@ -1,6 +1,5 @@
 """A per-row quantity, lined up with the data's terms and split into subgroups."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,10 +16,8 @@ from pymc_robust.designs.rows import Rows
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit, aligned, at_draws
 from pymc_robust.model.provenance import made_by
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.refusal import Refusal, quoted
-
-CELLS = 4_000_000  # The quantity is read in batches of about this many numbers.
-DRAWS_PER_SUBGROUP = 5  # With fewer, the subgroups' covariance cannot be matched.
+from pymc_robust.numerics.budgets import BATCH_CELLS, SAMPLES_PER_PARAMETER
+from pymc_robust.refusal import Refusal, quoted, warn
 
 
 @dataclass(frozen=True)
@@ -55,9 +52,9 @@ class Population:
         first = next(batches)
         own, where, positions = _located(fit.objective.rows, name, first.shape[1:], dims, units)
         codes, labels = _subgroups(own, by)
-        if len(labels) > len(fit.theta) // DRAWS_PER_SUBGROUP:
+        if len(labels) > len(fit.theta) // SAMPLES_PER_PARAMETER:
             raise Refusal(
-                f"`by` has {len(labels)} subgroups, which need {DRAWS_PER_SUBGROUP} draws each. "
+                f"`by` has {len(labels)} subgroups, which need {SAMPLES_PER_PARAMETER} draws each. "
                 "Pass labels of groups, and cut a continuous variable into bins first."
             )
         weights = own.weight * own.frequency
@@ -87,7 +84,9 @@ class Population:
 def _read(fit: Fit, quantity: Any) -> tuple[str, tuple[Any, ...], Iterator[np.ndarray]]:
     """The quantity's name, its dims, and its draws in batches."""
     objective, count = fit.objective, len(fit.theta)
-    parts = np.array_split(np.arange(count), min(count * len(objective.rows) // CELLS + 1, count))
+    parts = np.array_split(
+        np.arange(count), min(count * len(objective.rows) // BATCH_CELLS + 1, count)
+    )
     if isinstance(quantity, xr.DataArray):
         if made_by(fit.tree["posterior"].attrs) == "adjust":
             raise Refusal(
@@ -165,10 +164,7 @@ def _located(
         names = quoted(own.blocks[0].name for own, _, _ in found)
         raise Refusal(f"`{name}` fits the rows of each of {names}. Give it the dim of one of them.")
     if lost := places.size - len(np.unique(found[0][2])):
-        warnings.warn(
-            f"{lost} rows of `{name}` have no observed outcome, and are left out of the average.",
-            stacklevel=4,
-        )
+        warn(f"{lost} rows of `{name}` have no observed outcome, and are left out of the average.")
     return found[0]
 
 

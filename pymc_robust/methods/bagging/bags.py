@@ -6,25 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_robust.backends.pymc.compiled import compiled_density
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.compiled import compiled_density
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_columns
+from pymc_robust.engine import Adjusted, Widening
 from pymc_robust.methods.bagging.copies import Copies
 from pymc_robust.methods.bagging.informed import Informed
-from pymc_robust.methods.sandwich.reference import Reference
-from pymc_robust.methods.sandwich.resamples import Widening
-from pymc_robust.methods.sandwich.transform_draws import inside_support
 from pymc_robust.model.centring import in_coordinates, models_own
-from pymc_robust.model.locals import Locals
+from pymc_robust.model.quantities import LARGE_VARIABLE
+from pymc_robust.model.structure.locals import Locals
+from pymc_robust.model.support import inside_support
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.refit.nuts import Refit, sample
+from pymc_robust.refit.nuts import MIN_CHAIN_DRAWS, Refit, sample
 from pymc_robust.refit.resampling import Resampling
 from pymc_robust.refit.short_chains import from_draws
 from pymc_robust.refit.warm import Warm
-
-# For each of a bag's two chains: enough for R-hat to tell a failed fit from chance.
-LEAST_DRAWS = 250
-MOST_ENTRIES = 30  # A larger Deterministic is one value a row, and its worst entry would be noise.
 
 
 class Bag(NamedTuple):
@@ -59,7 +55,7 @@ class Bags:
         """Resample, sample, and thin the draws to those that are wanted."""
         rng, wanted = np.random.default_rng(task[0]), task[1]
         counts = self.informed.counts(rng, self.size)
-        draws = max(LEAST_DRAWS, -(-wanted // 2))
+        draws = max(MIN_CHAIN_DRAWS, -(-wanted // 2))
         kept = np.linspace(0, 2 * draws, wanted, endpoint=False).astype(np.intp)
         if self.locals.entries.any():
             copies = Copies(self.objective, self.resampling, self.locals, counts, self.pilot)
@@ -89,9 +85,9 @@ class Bags:
         others = {*(p.name for p in objective.parameters), *objective.imputed} - set(names)
         derived = [name for name in objective.derived if objective.parents(name).isdisjoint(others)]
         values = objective.constrain(self.pilot.theta[:1], derived) if derived else {}
-        return names + [name for name, x in values.items() if x.size <= MOST_ENTRIES]
+        return names + [name for name, x in values.items() if x.size <= LARGE_VARIABLE]
 
-    def pool(self, bags: list[Bag], reference: Reference, rng: np.random.Generator) -> Floats:
+    def pool(self, bags: list[Bag], reference: Adjusted, rng: np.random.Generator) -> Floats:
         """The bags' draws, centred on the full data's posterior, and widened for few units.
 
         A resample has fewer distinct rows, so it overfits, and its scales are too small. But no

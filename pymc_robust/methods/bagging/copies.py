@@ -6,23 +6,19 @@ the compiled density is evaluated once for the first copies, once for the second
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import pandas as pd
 
-from pymc_robust.backends.pymc.compiled import Density, compiled_density
-from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.model.locals import Locals
+from pymc_robust.backends.pymc.evaluating.compiled import Density, compiled_density
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.model.structure.locals import Locals
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.hamiltonian import Hamiltonian
+from pymc_robust.numerics.budgets import MIN_DRAWS
+from pymc_robust.numerics.draws import subset
+from pymc_robust.numerics.hamiltonian import FUNNEL_JITTER, Hamiltonian
 from pymc_robust.refit.resampling import Resampling
 from pymc_robust.refit.warm import Warm
-
-# An accepted trajectory about halves the correlation with the start, so this leaves under 1%.
-TRAJECTORIES = 8
-MIN_JITTER = 0.15  # Short steps serve the draws in which a small scale has narrowed the effects.
-THIN = 10  # The pilot's gradients only set a step's scale, so a tenth of them will do.
 
 
 def unit_heights(
@@ -96,7 +92,7 @@ class Copies:
         padding = np.ones((len(units), place[1].max() + 1))
         padding[place] = 0
         gradient, theta = compiled_density(self.objective), theta.copy()
-        slopes = np.array([gradient(point)[1][absent] for point in self.pilot.theta[::THIN]])
+        slopes = np.array([gradient(at)[1][absent] for at in subset(self.pilot.theta, MIN_DRAWS)])
         scale = np.mean(slopes**2, axis=0) ** -0.5
 
         def density(point: Floats, z: Floats) -> tuple[Floats, Floats]:
@@ -106,12 +102,12 @@ class Copies:
             heights = unit_heights(self.objective, self.resampling, self.locals, point)
             return heights[units] - (padding * z**2).sum(axis=1) / 2, slope
 
-        sampler = Hamiltonian(rng, shortest=MIN_JITTER)
+        sampler = Hamiltonian(rng, jitter=FUNNEL_JITTER)
         for point in theta:
             start = padding * rng.normal(size=padding.shape)
             start[place] = point[absent] / scale
-            chain = sampler.run(partial(density, point), start, np.ones(start.shape[1]))
-            point[absent] = scale * next(islice(chain, TRAJECTORIES, None))[0][place]
+            state = sampler.warm_up(partial(density, point), start, np.ones(start.shape[1]))
+            point[absent] = scale * state.theta[place]
         return theta
 
     def _layer(self, copy: int) -> tuple[Floats, Ints]:

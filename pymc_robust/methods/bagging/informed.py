@@ -9,11 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from pymc_robust.model.locals import Locals
 from pymc_robust.model.objective import Objective
+from pymc_robust.model.structure.locals import Locals
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import regress
-from pymc_robust.numerics.draws import scattered
+from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import apply, normalised
 from pymc_robust.refit.resampling import Resampling
@@ -38,9 +38,9 @@ class Informed:
         shared = [np.r_[p.where][~own.entries[p.where]] for p in objective.parameters]
         entries = np.concatenate(sorted(shared, key=len))[:MOST_ENTRIES]
         frame = Frame.whitening(theta, entries)
-        some = theta[scattered(len(theta))[: 4 * frame.size + 100]]
+        some = subset(theta, 4 * frame.size + 100)
         true_prior = np.where(own.prior_unit < 0, 1.0, 0.0)
-        pulls = np.array([objective.prior_gradient(at, true_prior)[1] for at in some])
+        pulls = objective.totals(objective.prior_gradient, some, true_prior)[1]
         prior = regress(frame.coordinates(some), pulls @ frame.basis).hessian()
         # A score's length is its residual's, which says nothing of what the term informs.
         rows = normalised(np.nan_to_num(objective.scores(some[0], frame.target_basis)))

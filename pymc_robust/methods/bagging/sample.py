@@ -9,29 +9,29 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_columns, as_tree, column_labels, stored_names
 from pymc_robust.designs import Design
 from pymc_robust.designs.base import MIN_UNITS
+from pymc_robust.engine import choose_route
 from pymc_robust.methods.bagging.bags import Bag, Bags
 from pymc_robust.methods.bagging.informed import Informed
-from pymc_robust.methods.sandwich.reference import Reference
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Floats, Seed, generator
+from pymc_robust.numerics.budgets import MANY_DRAWS
 from pymc_robust.progress import working
 from pymc_robust.refit.failures import count_failures, seeds
 from pymc_robust.refit.nuts import refit
-from pymc_robust.refit.resampling import Resampling, read_locals, typical_point
+from pymc_robust.refit.resampling import Resampling, read_locals
 from pymc_robust.refit.short_chains import from_cold
-from pymc_robust.refit.workers import Workers, check_workers
+from pymc_robust.refit.starts import structure_of
+from pymc_robust.refit.workers import WorkerOptions, Workers, check_workers
 from pymc_robust.refusal import Refusal, check_count, quoted
 
 # A resample this many times the size of the data is hardly a resample, and takes as much longer.
 MAX_SIZE = 10
-# For each of two chains on the full data. They give every bag its start and its coordinates.
-PILOT_DRAWS = 1000
 ADVICE = "Reparametrise it (a non-centred form often helps), or use `pm.sample` and `pmr.adjust`."
 
 
@@ -103,13 +103,13 @@ def sample_bagged(
         )
     check_workers(cores, executor)
     objective, rng = PyMCObjective(model, likelihood), generator(random_seed)
-    names = stored_names(objective, var_names)
+    names, options = stored_names(objective, var_names), WorkerOptions(cores, executor, progressbar)
     with working("Fitting the full data", progressbar):
         job = _job(objective, design, float(resample_size), rng)
         pilot = Fit.of_chains(objective, job.pilot.theta[None], names)
-        reference = Reference.of(pilot, design, rng, cores, executor, progressbar)
+        reference = choose_route(pilot, design, None, random_seed=rng).draw(rng, options)
     shares = [len(part) for part in np.array_split(np.arange(draws), bags)]
-    with Workers(job, cores, executor, progressbar) as workers:
+    with Workers(job, *options) as workers:
         finished = workers.map(list(zip(seeds(rng, bags), shares, strict=True)), "Bags")
     faults, attempts = zip(*((bag.fault, bag.attempts) for bag in finished.values()), strict=True)
     counts = count_failures(faults, attempts, bags, "bags", ADVICE)
@@ -127,14 +127,12 @@ def sample_bagged(
         job.resampling.units.description,
         bags=len(good),
         resample_size=job.size,
-        **reference.marks(job.resampling.units),
         mismatch_index=float(np.fmax.reduce(bagging["mismatch"].values)),
         **counts,
     )
     stats = {"bag": np.repeat(list(good), [shares[number] for number in good])[None]}
-    tree = as_tree(objective, theta[None], attrs, stats, rng, var_names)
-    tree["status"] = reference.status_group(tree)
-    tree["bagging"] = bagging.assign_attrs(attrs)
+    tree = reference.marked(as_tree(objective, theta[None], attrs, stats, rng, var_names))
+    tree["bagging"] = bagging.assign_attrs(tree.attrs)
     return tree
 
 
@@ -142,15 +140,15 @@ def _job(
     objective: PyMCObjective, design: Design | None, size: float, rng: np.random.Generator
 ) -> Bags:
     """Refuse what cannot be bagged, and then fit the full data, from which every bag starts."""
-    point = typical_point(objective)
-    resampling = Resampling.of(objective, design, point)
+    structure = structure_of(objective)
+    resampling = Resampling.of(structure, design)
     if (drawn := size * resampling.grouping.copies.sum()) < MIN_UNITS:
         raise Refusal(
             f"A `resample_size` of {size:g} draws {drawn:.2g} units, and five are the least. It is "
             "a multiple of the data's size."
         )
-    own = read_locals(objective, resampling, point)
-    if names := [p.name for p in objective.parameters if own.entries[p.where].any()]:
+    own = read_locals(structure, resampling)
+    if names := [p.name for p in objective.parameters_in(own.entries)]:
         if len(names) == len(objective.parameters):
             raise Refusal(
                 f"Each entry of {quoted(names)} belongs to a single unit of the design, and the "
@@ -164,8 +162,8 @@ def _job(
                 "fractions do not allow that. Use `pmr.adjust`."
             )
         resampling = replace(resampling, resampler=whole)
-    easy = None if names else from_cold(objective, rng, 2 * PILOT_DRAWS)
-    pilot = easy or refit(objective, rng, draws=PILOT_DRAWS)
+    easy = None if names else from_cold(objective, rng, 2 * MANY_DRAWS)
+    pilot = easy or refit(objective, rng, draws=MANY_DRAWS)
     if pilot.fault:
         raise Refusal(f"The model does not sample on the full data: {pilot.fault}. {ADVICE}")
     informed = Informed.of(objective, resampling, own, pilot.theta)

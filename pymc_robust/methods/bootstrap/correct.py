@@ -6,17 +6,14 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.designs.base import Design
+from pymc_robust.engine import Adjusted, NoStretch, Widening, estimate, stretch_if_normal
 from pymc_robust.methods.bootstrap.maxima import Maxima
-from pymc_robust.methods.sandwich import status
-from pymc_robust.methods.sandwich.estimate import estimate_under
-from pymc_robust.methods.sandwich.problem import DRAWS_PER_PARAMETER, NoStretch
-from pymc_robust.methods.sandwich.reference import Reference
-from pymc_robust.methods.sandwich.resamples import Widening
-from pymc_robust.methods.sandwich.transform_draws import inside_support
-from pymc_robust.model.fit import MIN_DRAWS, Fit
+from pymc_robust.model.fit import Fit
+from pymc_robust.model.support import inside_support
 from pymc_robust.model.wrapped import WithoutPrior
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.refit.near import normal_draws, posterior_draws
+from pymc_robust.numerics.budgets import MIN_DRAWS, SAMPLES_PER_PARAMETER
+from pymc_robust.refit.from_maximum import normal_draws, posterior_draws
 from pymc_robust.refit.optimum import pressing_on_bounds
 from pymc_robust.refusal import Refusal, quoted
 
@@ -35,7 +32,7 @@ class Correction:
     """
 
     job: Maxima
-    reference: Reference
+    reference: Adjusted
     posterior: bool
     published: bool
 
@@ -48,19 +45,18 @@ class Correction:
         read = objective if job.prior else WithoutPrior(objective)
         if not (published or objective.rows.has("loss")):
             fit = Fit.of_chains(read, posterior_draws(read, job.optimum)[None], names)
-            return cls(job, Reference.near_normal(fit, design), True, False)
+            return cls(job, stretch_if_normal(fit, design), True, False)
         if job.prior and (bounded := pressing_on_bounds(objective, job.optimum)):
             raise NoStretch(f"The data cannot rule out the bound of {quoted(bounded)}.")
         fit = Fit.of_chains(read, normal_draws(job.optimum)[None], names)
         try:
-            result = estimate_under(fit, design, None)
+            result = estimate(fit, design, None)
         except Refusal:
             # Resampling serves where the sandwich does not, as with ties.
-            return cls(job, Reference(fit, fit.theta, None, status.uniform(fit)), False, published)
-        published &= set(result.kept) <= {"", "boundary"}
-        return cls(
-            job, Reference(fit, fit.theta, result, status.following(result)), False, published
-        )
+            unchecked = Adjusted.unmoved(fit, job.resampling.units, "unchecked")
+            return cls(job, unchecked, False, published)
+        published &= set(result.caveats.reasons) <= {"", "boundary"}
+        return cls(job, Adjusted.of_target(result), False, published)
 
     def draws(self, maxima: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
         """The draws, from the maxima and the prior's noise. Raises `NoStretch` if they fail."""
@@ -75,7 +71,7 @@ class Correction:
         checked = self.posterior and not job.concentration
         if result is None:
             widening = Widening.of_dof(job.objective.size, job.resampling.units.dof)
-        elif checked and len(maxima) >= max(MIN_DRAWS, DRAWS_PER_PARAMETER * result.frame.size):
+        elif checked and len(maxima) >= max(MIN_DRAWS, SAMPLES_PER_PARAMETER * result.frame.size):
             z = departures[:, result.frame.targets] @ result.frame.inverse.T
             widening = Widening.of_spread(result, z.T @ z / len(z))
         else:

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.methods.bootstrap.taylor import Taylor
 from pymc_robust.model.surface import surface
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import power
-from pymc_robust.numerics.maximise import Surface, maximise
+from pymc_robust.numerics.maximise import TOLERANCE, Surface, maximise
 from pymc_robust.refit.optimum import Optimum
 from pymc_robust.refit.resampling import Resampling
 
-# In sds of the draws: how closely a maximum is found, and how far off a Taylor approximation of
-# it may be. Neither changes an sd by a thousandth.
-TOLERANCE, TAYLOR_TOLERANCE = 0.01, 0.02
+# How far off, in sds of the draws, a maximum's Taylor approximation may be. That changes no sd by a
+# thousandth.
+TAYLOR_TOLERANCE = 2 * TOLERANCE
 # The most simulated copies of the data that stand for the Dirichlet process, to limit the time.
 MAX_REPLICAS = 50
 
@@ -107,12 +107,12 @@ class Maxima:
             value, gradient = function(z)
             return value + float(tilt @ z), gradient + tilt
 
-        maximum = maximise(tilted, start, self._inverse, TOLERANCE, 10, steps)
+        maximum = maximise(tilted, start, self._inverse, steps=steps)
         if maximum.converged:
             return maximum.point, 1
         # The same weights again: new ones would favour the resamples that are easy to fit.
         start = rng.normal(0, 0.1, len(start))
-        maximum = maximise(function, start, self._inverse, TOLERANCE, 1, 4 * steps)
+        maximum = maximise(function, start, self._inverse, longest=1, steps=4 * steps)
         return maximum.point + (self._inverse @ tilt if maximum.converged else np.nan), 2
 
     def _surface(self, weights: Floats, rng: np.random.Generator) -> Surface:

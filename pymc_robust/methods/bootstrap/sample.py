@@ -1,6 +1,5 @@
 """The posterior bootstrap: each draw is the maximum under random weights on the design's units."""
 
-import warnings
 from concurrent.futures import Executor
 from numbers import Real
 from typing import Any
@@ -8,34 +7,31 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_tree, stored_names
 from pymc_robust.designs import Design, Independent
 from pymc_robust.designs.resampling import Exchangeable
 from pymc_robust.designs.small_sample import check_dof
+from pymc_robust.engine import Adjusted, NoStretch, choose_route
 from pymc_robust.methods.bootstrap.correct import Correction
 from pymc_robust.methods.bootstrap.maxima import Maxima
-from pymc_robust.methods.sandwich.problem import NoStretch
-from pymc_robust.methods.sandwich.reference import Reference
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Seed, generator
+from pymc_robust.numerics.budgets import MANY_DRAWS, MAX_PARAMETERS
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.progress import working
 from pymc_robust.refit.failures import count_failures, seeds
-from pymc_robust.refit.multilevel import refuse_hierarchy, refuse_locals
 from pymc_robust.refit.nuts import refit
-from pymc_robust.refit.optimum import find_optimum
-from pymc_robust.refit.resampling import Resampling, typical_point
-from pymc_robust.refit.workers import Workers, check_workers, one_thread
-from pymc_robust.refusal import Refusal, check_count
+from pymc_robust.refit.optimum import find_optimum, refuse_hierarchy
+from pymc_robust.refit.resampling import Resampling, read_locals
+from pymc_robust.refit.starts import structure_of
+from pymc_robust.refit.workers import WorkerOptions, Workers, check_workers, one_thread
+from pymc_robust.refusal import Refusal, check_count, quoted, warn
 
-# Each maximum needs matrices of this size squared.
-MAX_PARAMETERS = 500
 # Enough for one product of matrices to serve many draws, and few enough to show progress.
 DRAWS_PER_TASK = 50
-CHAIN_DRAWS = 1000  # For each of two chains, where NUTS takes over.
 
 
 def sample_bootstrap(
@@ -116,12 +112,12 @@ def sample_bootstrap(
     names = stored_names(objective, var_names)
     with working("Finding the maximum", progressbar), one_thread():
         job = bootstrap_job(objective, design, prior, concentration)
-    units, workers = job.resampling.units, (cores, executor, progressbar)
+    units, workers = job.resampling.units, WorkerOptions(cores, executor, progressbar)
     details: dict[str, Any] = {"correction": "bootstrap", "reason": ""}
     try:
         with working("Preparing the check", progressbar), one_thread():
             correction = Correction.of(job, design or Independent(), names)
-        found, counts = _maxima(job, seeds(rng, draws), *workers)
+        found, counts = _maxima(job, seeds(rng, draws), workers)
         maxima, noise, attempts = (np.array(part) for part in zip(*found, strict=True))
         with one_thread():
             theta = correction.draws(maxima, noise, rng.spawn(1)[0])
@@ -129,7 +125,7 @@ def sample_bootstrap(
         stats, details = {"attempts": attempts[None]}, details | counts
     except NoStretch as failure:
         reference = _sampled(
-            job, failure.reason, design or Independent(), draws, names, rng, *workers
+            job, failure.reason, design or Independent(), draws, names, rng, workers
         )
         theta, stats = reference.draws[scattered(len(reference.theta))[:draws]], {}
         details = {
@@ -137,18 +133,16 @@ def sample_bootstrap(
             "reason": failure.reason,
         }
     details |= {"prior": int(prior), "concentration": job.concentration}
-    attrs = stamp("sample_bootstrap", units.description, **details, **reference.marks(units))
-    tree = as_tree(objective, theta[None], attrs, stats, rng, var_names)
-    tree["status"] = reference.status_group(tree)
-    return tree
+    attrs = stamp("sample_bootstrap", units.description, **details)
+    return reference.marked(as_tree(objective, theta[None], attrs, stats, rng, var_names))
 
 
 def _maxima(
-    job: Maxima, own: list[int], cores: int | None, executor: Executor | None, progressbar: bool
+    job: Maxima, own: list[int], options: WorkerOptions
 ) -> tuple[list[tuple[Any, ...]], dict[str, int]]:
     """For each seed that gave one: a maximum, its noise and its attempts. Then the counts."""
     tasks = [own[start : start + DRAWS_PER_TASK] for start in range(0, len(own), DRAWS_PER_TASK)]
-    with Workers(job, cores, executor, progressbar) as workers:
+    with Workers(job, *options) as workers:
         finished = workers.map(tasks, "Bootstrap draws", [len(task) for task in tasks])
     found = [draw for task in finished.values() for draw in task]
     faults, attempts = [draw.fault for draw in found], [draw.attempts for draw in found]
@@ -164,20 +158,21 @@ def _sampled(
     draws: int,
     names: list[str],
     rng: np.random.Generator,
-    *workers: Any,
-) -> Reference:
+    options: WorkerOptions,
+) -> Adjusted:
     """The other route: the posterior by NUTS, and its adjustment."""
     reason = f"{reason} Weighted maxima cannot describe it"
     if not job.prior or job.concentration:
         raise Refusal(f"{reason}. Leave out `prior` and `concentration`, or use `pmr.adjust`.")
-    with working("Sampling", progressbar=workers[-1]):
-        run = refit(job.objective, rng, draws=max(-(-draws // 2), CHAIN_DRAWS))
+    with working("Sampling", options.progressbar):
+        run = refit(job.objective, rng, draws=max(-(-draws // 2), MANY_DRAWS))
     if run.fault:
         raise Refusal(
             f"{reason}, and it does not sample: {run.fault}. Use `pm.sample` and `pmr.adjust`."
         )
-    warnings.warn(f"{reason}, so the draws are those of NUTS and `pmr.adjust`.", stacklevel=3)
-    return Reference.of(Fit.of_chains(job.objective, run.chains, names), design, rng, *workers)
+    warn(f"{reason}, so the draws are those of NUTS and `pmr.adjust`.")
+    fit = Fit.of_chains(job.objective, run.chains, names)
+    return choose_route(fit, design, None, random_seed=rng).draw(rng, options)
 
 
 def bootstrap_job(
@@ -193,10 +188,14 @@ def bootstrap_job(
             f"The model has {objective.size} parameters, and the bootstrap's limit is "
             f"{MAX_PARAMETERS}. Use `pmr.sample_bagged`."
         )
-    point = typical_point(objective)
-    refuse_hierarchy(objective)
-    resampling = Resampling.of(objective, design, point)
-    refuse_locals(objective, resampling, point)
+    refuse_hierarchy(structure := structure_of(objective))
+    resampling = Resampling.of(structure, design)
+    if own := objective.parameters_in(read_locals(structure, resampling).entries):
+        raise Refusal(
+            f"Each entry of {quoted(p.name for p in own)} belongs to a single unit of the design, "
+            "as in a multilevel model, so weights on the units would give it no spread. Use "
+            "`pm.sample` and `pmr.adjust`, or `pmr.sample_bagged`."
+        )
     check_dof(resampling.resampler.dof, resampling.units.description)
     if concentration:
         _check_pseudo_observations(objective, resampling)

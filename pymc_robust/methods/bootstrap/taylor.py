@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.model.surface import surface_at_rows
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import WORKING_CELLS
 from pymc_robust.refit.optimum import Optimum
 from pymc_robust.refit.resampling import Resampling
 
-MAX_PARAMETERS = 30  # The third derivatives take a gradient for each pair of parameters.
-MAX_CELLS = 30_000_000  # The units' derivatives then take 120 MB, in single precision.
+MAX_EXPANDED = 30  # The third derivatives take a gradient for each pair of parameters.
 # Finite-difference steps, in sds. Third derivatives divide by the square, so theirs is longer.
 UNIT_STEP, THIRD_STEP = 1e-4, 0.1
 ITERATIONS = 8  # Of the fixed-point solver. Its last step counts towards the reported error.
@@ -42,7 +42,8 @@ class Taylor:
         """Measure the derivatives, or give None if that would not repay its time and memory."""
         size, (center, basis) = objective.size, (optimum.center, optimum.basis)
         shape = (size * (size + 3) // 2, len(resampling.grouping))
-        if size > MAX_PARAMETERS or np.prod(shape) > MAX_CELLS:
+        # The units' derivatives are held in single precision, so twice as many fit.
+        if size > MAX_EXPANDED or np.prod(shape) > 2 * WORKING_CELLS:
             return None
         scores = _unit_scores(objective, resampling, center, basis)
         units, filled, step = np.empty(shape, np.float32), size, UNIT_STEP

@@ -7,10 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_robust.backends.pymc.editing import checked_model
-from pymc_robust.backends.pymc.interpreter import evaluate
-from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.backends.pymc.scaled import lower_dims
+from pymc_robust.backends.pymc.editing.editor import checked_model
+from pymc_robust.backends.pymc.editing.scaled import lower_dims
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.interpreting.program import evaluate
 from pymc_robust.designs import Design, Independent
 from pymc_robust.likelihoods.temper import temper
 from pymc_robust.model.parameters import Names

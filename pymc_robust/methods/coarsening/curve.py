@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import positive_eta
-from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.designs import Design, Independent
 from pymc_robust.methods.coarsening.coarsen import check_alpha_value, count_units
 from pymc_robust.model.parameters import Names
@@ -132,7 +132,7 @@ class _Fit:
     def measure(self, result: Refit) -> tuple[float, float, str]:
         from arviz_stats import mcse
 
-        totals = np.array([[self.objective.terms(at)[0].sum() for at in c] for c in result.chains])
+        totals = self.objective.log_likelihoods(result.theta).reshape(result.logp.shape)
         # Only the fit has to mix: a mixture's chains may well label its components differently.
         if fault := replace(result, chains=totals[..., None]).fault:
             return np.nan, np.nan, fault

@@ -3,22 +3,20 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from inspect import signature
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import scipy
 import xarray as xr
 
+from pymc_robust.backends.pymc.evaluating.new_data import detached
 from pymc_robust.backends.pymc.fit import read_pymc_fit
-from pymc_robust.backends.pymc.new_data import detached
 from pymc_robust.backends.pymc.tree import as_columns, column_labels
 from pymc_robust.designs import Design
 from pymc_robust.designs.resampling import Exchangeable
+from pymc_robust.engine import Problem, choose_route
 from pymc_robust.methods.coverage.replicates import POSTERIORS, DataSource, Replicates
 from pymc_robust.methods.coverage.validation import check_varies, flat_truth
-from pymc_robust.methods.sandwich.problem import Problem, pose
-from pymc_robust.methods.sandwich.route import route
 from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.model.provenance import stamp
 from pymc_robust.model.units import check_design
@@ -27,7 +25,7 @@ from pymc_robust.refit.failures import count_failures, seeds
 from pymc_robust.refit.resampling import Resampling
 from pymc_robust.refit.warm import Warm
 from pymc_robust.refit.workers import Workers, check_workers
-from pymc_robust.refusal import Refusal, check_count
+from pymc_robust.refusal import Refusal, check_count, check_level
 
 MIN_REPLICATES = 10  # A judgement: with fewer, the estimated coverage says almost nothing.
 
@@ -90,17 +88,17 @@ def check_coverage(
 
     check_count(replicates, "replicates", MIN_REPLICATES)
     check_workers(cores, executor)
-    prob = rcParams["stats.ci_prob"] if prob is None else prob
-    _check_arguments(simulator, truth, prob)
+    prob = check_level(rcParams["stats.ci_prob"] if prob is None else prob, "prob")
+    _check_arguments(simulator, truth)
     check_design(design)
     fit = read_pymc_fit(idata, model, likelihood)
     asked = None if var_names is None else as_names(var_names, "var_names")
-    problem, objective = pose(fit, design, asked), fit.objective
+    problem, objective = Problem.of(fit, design, asked), fit.objective
     names = asked or list(truth or ()) or _reported_names(problem)
     target = None if truth is None else flat_truth(objective, truth, names)
     source = simulator or _resampled_units(problem)
     # What `adjust` refuses on the user's own data, it would refuse in every replicate.
-    route(fit, design, asked)
+    choose_route(fit, design, asked)
     own, kind = detached(objective) if simulator else objective, rcParams["stats.ci_kind"]
     if simulator:
         check_varies(own, simulator, fit.theta[0])
@@ -124,7 +122,7 @@ def check_coverage(
     )
 
 
-def _check_arguments(simulator: Any, truth: Any, prob: Any) -> None:
+def _check_arguments(simulator: Any, truth: Any) -> None:
     try:
         if simulator is not None:
             signature(simulator).bind(None)
@@ -140,8 +138,6 @@ def _check_arguments(simulator: Any, truth: Any, prob: Any) -> None:
             "`truth` needs a `simulator`. Resamples come from your own data, so their truth is the "
             "estimate from the full data."
         )
-    if not isinstance(prob, Real) or not 0 < float(prob) < 1:
-        raise Refusal(f"`prob` must lie between 0 and 1, as in 0.95, but got {prob!r}.")
 
 
 def _reported_names(problem: Problem) -> list[str]:

@@ -6,24 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_robust.backends.pymc.new_data import on_data
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.new_data import on_data
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_columns
 from pymc_robust.designs import Design
+from pymc_robust.engine import choose_route
 from pymc_robust.methods.coverage.resampled import Repeated, Resampled
-from pymc_robust.methods.sandwich.route import adjusted_draws
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import MANY_DRAWS, MAX_PARAMETERS
 from pymc_robust.refit.nuts import Refit, refit
 from pymc_robust.refit.resampling import Resampling
 from pymc_robust.refit.warm import Warm
+from pymc_robust.refit.workers import WorkerOptions
 from pymc_robust.refusal import Refusal
 
 type DataSource = Callable[[np.random.Generator], Mapping[str, Any]]
 
 POSTERIORS = ("plain", "adjusted")
-# Draws in a chain. `adjust` estimates a covariance from them, so they grow with the number of
-# parameters, up to a limit that bounds the time.
-MIN_DRAWS, DRAWS_PER_PARAMETER, MAX_DRAWS = 500, 3, 1500
 
 
 class Replicate(NamedTuple):
@@ -61,7 +60,8 @@ class Replicates:
     def __call__(self, seed: int) -> Replicate:
         """Make new data, and fit them."""
         rng = np.random.default_rng(seed)
-        draws = min(max(MIN_DRAWS, DRAWS_PER_PARAMETER * self.objective.size), MAX_DRAWS)
+        # Two chains of this length are enough for a sandwich.
+        draws = max(MANY_DRAWS // 2, 3 * min(self.objective.size, MAX_PARAMETERS))
         if callable(self.source):
             with on_data(self.objective, self.source(rng)) as objective:
                 warm = self.warm if objective.size == self.objective.size else None
@@ -81,7 +81,8 @@ class Replicates:
         if fit.fault:
             return Replicate(nothing, nothing, fit.attempts, fit.fault)
         try:
-            adjusted = adjusted_draws(fit.as_fit(objective), design, self.var_names)
+            route = choose_route(fit.as_fit(objective), design, self.var_names)
+            adjusted = route.draw(np.random.default_rng(0), WorkerOptions()).draws
         except Refusal as error:
             return Replicate(nothing, nothing, fit.attempts, f"`adjust` refused: {error}")
         draws = np.array([as_columns(objective, x, self.names) for x in (fit.theta, adjusted)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs.base import Design, Units, group
 from pymc_robust.designs.rows import Rows
 from pymc_robust.numerics.arrays import Floats

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_robust.backends.pymc.new_data import on_data
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.new_data import on_data
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.methods.coverage.replicates import DataSource
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal, quoted

@@ -7,21 +7,19 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_robust.backends.pymc import guard
-from pymc_robust.backends.pymc.editing import watched_data
+from pymc_robust.backends.pymc.editing import guard
+from pymc_robust.backends.pymc.editing.editor import watched_data
+from pymc_robust.backends.pymc.editing.start import narrow_jitter
+from pymc_robust.backends.pymc.evaluating.bound import read_source
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import read_pymc_fit
-from pymc_robust.backends.pymc.objective import PyMCObjective, read_source
-from pymc_robust.backends.pymc.start import narrow_jitter
 from pymc_robust.designs.simulator import DesignOrSimulator, is_matching
+from pymc_robust.engine import Status, Statuses, StretchRoute, estimate
 from pymc_robust.methods.curvature.matched_stretch import matched_stretch
 from pymc_robust.methods.curvature.model import stretched_model
 from pymc_robust.methods.curvature.stretch import Stretch, sandwich_stretch
 from pymc_robust.methods.curvature.validation import given_array, given_matrix
-from pymc_robust.methods.sandwich.estimate import estimate_under
-from pymc_robust.methods.sandwich.notes import warn_if_borrowed
-from pymc_robust.methods.sandwich.status import following, stored, warn_if_uncorrected
-from pymc_robust.methods.sandwich.stretched import checked_draws
-from pymc_robust.model.parameters import Names
+from pymc_robust.model.parameters import Names, entry_labels
 from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Bools, Floats, Seed
 from pymc_robust.progress import working
@@ -38,6 +36,7 @@ class Calibration:
     local_priors: Bools
     typical: Floats
     assumed: str
+    statuses: Statuses
 
 
 def curvature(
@@ -51,6 +50,7 @@ def curvature(
     jackknife: bool = True,
     variational: bool = False,
     random_seed: Seed = 0,
+    progressbar: bool = True,
 ) -> pm.Model:
     """Make a new model whose likelihood is as sharp as the data deserve.
 
@@ -76,13 +76,15 @@ def curvature(
         Whether to allow for each unit's leverage and for few units. False gives the textbook K.
     random_seed : int or Generator, optional
         Used only by a simulator.
+    progressbar : bool
+        Whether to show a clock while the work is slow.
 
     Returns
     -------
     pymc.Model
         It has K as the `pm.Data` `curvature_matrix`, and θ̂ as `curvature_center`. They belong to
         the present data: after `pm.set_data` the model still predicts, but refuses to be fitted
-        until it is given new `curvature_data`.
+        until it is given new `curvature_data`. `summary` of its fit shows each entry's status.
 
     References
     ----------
@@ -98,7 +100,7 @@ def curvature(
     True
     """
     if idata is not None:
-        with working("Estimating the curvature"):
+        with working("Estimating the curvature", progressbar):
             found = _fitted(model, idata, design, likelihood, jackknife, variational, random_seed)
     elif matrix is None or center is None or design is not None:
         raise TypeError(
@@ -109,14 +111,16 @@ def curvature(
         objective = PyMCObjective(_pymc_model(model), likelihood)
         size, start = objective.size, objective.start
         stretch = Stretch(np.arange(size), np.eye(size), start, np.zeros(size), np.empty((0, size)))
-        found = Calibration(objective, stretch, np.zeros(objective.prior_size, bool), start, "")
+        no_priors = np.zeros(objective.prior_size, bool)
+        found = Calibration(objective, stretch, no_priors, start, "", Statuses())
     labels, stretch = np.array(found.objective.labels)[found.stretch.targets], found.stretch
     if matrix is not None:
         stretch = replace(stretch, matrix=given_matrix(matrix, labels))
     if center is not None:
         stretch = replace(stretch, center=given_array("center", center, labels, 1))
     typical = stretch.center if idata is None else found.typical
-    found = replace(found, stretch=stretch, typical=typical)
+    statuses = found.statuses if matrix is None and center is None else Statuses()
+    found = replace(found, stretch=stretch, typical=typical, statuses=statuses)
     result = stretched_model(found.objective, _values(found), stretch.targets, found.local_priors)
     _start_near(result, found)
     return result
@@ -131,6 +135,7 @@ def curvature_data(
     jackknife: bool = True,
     variational: bool = False,
     random_seed: Seed = 0,
+    progressbar: bool = True,
 ) -> xr.Dataset:
     """Calibrate from a new fit, as values for the `pm.Data` of a curvature model that exists.
 
@@ -143,7 +148,7 @@ def curvature_data(
     design
         As for `curvature`, for these data. It has no default, so that the one which the curvature
         model was made under is not dropped by accident. None means independent rows.
-    likelihood, jackknife, variational, random_seed
+    likelihood, jackknife, variational, random_seed, progressbar
         As for `curvature`.
 
     Examples
@@ -151,7 +156,7 @@ def curvature_data(
     >>> curved = pmr.curvature(model, matrix=1, center=[1, 1, 0])
     >>> pm.set_data(pmr.curvature_data(model, idata, design=None), model=curved)
     """
-    with working("Estimating the curvature"):
+    with working("Estimating the curvature", progressbar):
         return _values(
             _fitted(model, idata, design, likelihood, jackknife, variational, random_seed)
         )
@@ -178,18 +183,23 @@ def _fitted(
     seed: Seed,
 ) -> Calibration:
     fit = read_pymc_fit(idata, _pymc_model(model), likelihood)
-    result = estimate_under(
-        fit, design, None, jackknife=jackknife, variational=variational, random_seed=seed
+    result = estimate(
+        fit,
+        design,
+        None,
+        jackknife=jackknife,
+        needs_centre=True,
+        variational=variational,
+        random_seed=seed,
     )
     problem = result.problem
-    checked_draws(result)
-    warn_if_borrowed(result, stacklevel=4)
+    statuses = StretchRoute.of(result).reporting(fit.objective.derived).statuses()
     stretch = (
         matched_stretch(result) if is_matching(design) else sandwich_stretch(result, jackknife)
     )
-    assumed, statuses = problem.units.description, stored(fit, following(result))
-    warn_if_uncorrected(statuses, assumed, problem.units.independent_rows, 4, grouped=False)
-    return Calibration(fit.objective, stretch, ~problem.true_prior, result.frame.center, assumed)
+    statuses.only(fit.posterior).warn(problem.units, result.names[result.caveats.borrowed])
+    local_priors, assumed = ~problem.true_prior, problem.units.description
+    return Calibration(fit.objective, stretch, local_priors, result.frame.center, assumed, statuses)
 
 
 def _values(found: Calibration) -> xr.Dataset:
@@ -201,6 +211,7 @@ def _values(found: Calibration) -> xr.Dataset:
             guard.MATRIX: ((guard.ROWS, guard.COLUMNS), stretch.matrix),
             guard.CENTER: (guard.ROWS, stretch.center),
             guard.SHIFT: (guard.ROWS, stretch.shift),
+            guard.STATUS: _status_table(objective, found.statuses),
             guard.ETA: float(objective.source.tempering),
             guard.CHECKSUM: (guard.WATCHED, guard.checksums(watched)),
         },
@@ -212,6 +223,23 @@ def _values(found: Calibration) -> xr.Dataset:
         values[guard.REGRESSION] = (guard.LOCALS, guard.COLUMNS), stretch.regression
         values.coords[guard.LOCALS] = np.delete(labels, stretch.targets)
     return values
+
+
+def _status_table(objective: PyMCObjective, statuses: Statuses) -> xr.DataArray:
+    """A status for each entry of a parameter, and each Deterministic's worst, as ones and zeros.
+
+    A `pm.Data` holds only numbers, and a Deterministic's size may change with the data.
+    """
+    unchecked, found = Status.uncorrected("unchecked"), dict[str, str]()
+    for p in objective.parameters:
+        labels = entry_labels(p.name, p.shape, p.dims, objective.rows.coords)
+        found |= zip(labels, statuses.get(p.name, [unchecked] * len(labels)), strict=True)
+    for name in (*objective.derived, *objective.imputed):
+        found[name] = Status.worst(statuses.get(name, [unchecked]))
+    table = np.array([*found.values()], object)[:, None] == np.array(Status.every(), object)
+    return xr.DataArray(
+        table.astype(float), {guard.QUANTITIES: [*found], guard.STATUSES: Status.every()}
+    )
 
 
 def _start_near(model: pm.Model, found: Calibration) -> None:

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.engine import Estimate
 from pymc_robust.methods.curvature.stretch import Stretch
-from pymc_robust.methods.sandwich.result import Estimate
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.importance import misfit, moments, student_points
+from pymc_robust.numerics.importance import SETTLED_MISFIT, misfit, moments, student_points
 from pymc_robust.refusal import Refusal, quoted
 
 POINTS, MAX_PASSES = 1024, 25  # They trade accuracy for time: a pass evaluates every point.
 # Errors of the mean, in sds, and of the log sd: one too small to matter, and the largest accepted.
-TARGET_MISFIT, MAX_MISFIT = 0.02, 0.15
+TARGET_MISFIT = 0.02
 
 
 def matched_stretch(result: Estimate) -> Stretch:
@@ -39,7 +39,7 @@ def matched_stretch(result: Estimate) -> Stretch:
             matrix=stretch.matrix @ frame.root @ root @ frame.inverse,
             shift=stretch.shift + stretch.matrix @ frame.root @ mean,
         )
-    if least > MAX_MISFIT:
+    if least > SETTLED_MISFIT:
         raise Refusal(
             f"No stretch of this likelihood gives {quoted(result.names)} the true posterior's "
             "mean and covariance: it is too flat on one side. `pmr.adjust` can still match them."

@@ -10,16 +10,17 @@ import xarray as xr
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors, graph_replace
+from pytensor.raise_op import Assert
 from pytensor.tensor import TensorVariable
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorVariable
 
-from pymc_robust.backends.pymc import guard
-from pymc_robust.backends.pymc.density import density_rv, labelled, tensor
-from pymc_robust.backends.pymc.editing import Editor, watched_data
-from pymc_robust.backends.pymc.flat import unflatten
-from pymc_robust.backends.pymc.likelihood import user_name
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.editing import guard
+from pymc_robust.backends.pymc.editing.density import density_rv, labelled, tensor
+from pymc_robust.backends.pymc.editing.editor import Editor, watched_data
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.interpreting.flat import unflatten
+from pymc_robust.backends.pymc.reading.likelihood import user_name
 from pymc_robust.numerics.arrays import Bools, Ints
 from pymc_robust.refusal import Refusal, quoted
 
@@ -37,6 +38,8 @@ def stretched_model(
     theta = pt.concatenate([_unconstrained(model, rv).ravel() for rv in graph.free])
     moved = _stretched(theta, targets, given, objective.size)
     moved = guard.guarded(moved, watched_data(model, graph.data), given[guard.CHECKSUM])
+    # nutpie's `with_data` takes only what the log density reads, so the statuses are read too.
+    moved = Assert("Each quantity needs a status.")(moved, given[guard.STATUS].any(axis=1).all())
     for shared in given.values():
         editor.adopt(shared)
 

@@ -1,20 +1,17 @@
 """The stretch of a likelihood that gives it the sandwich's curvature."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_robust.methods.sandwich.allowance import INFORMED
-from pymc_robust.methods.sandwich.problem import check_residual_dof
-from pymc_robust.methods.sandwich.result import Estimate
-from pymc_robust.methods.sandwich.small_eta import check_shape, least_ratio, narrowed_offset
+from pymc_robust.designs.small_sample import MIN_DATA_SHARE
+from pymc_robust.engine import Estimate
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.draws import scattered
+from pymc_robust.numerics.budgets import SOME_DRAWS
+from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.linalg import apply, power, quadratic
-from pymc_robust.refusal import Refusal, quoted
+from pymc_robust.refusal import Refusal, quoted, warn
 
-DRAWS = 400  # They give the mean of a prior's gradient that is not linear to 5% of its scatter.
 MOST_MOVE = 0.5  # In posterior sds. A pooled effect's centre then moves by about a quarter of one.
 
 
@@ -45,7 +42,7 @@ def sandwich_stretch(result: Estimate, small_sample: bool) -> Stretch:
     frame, fit = result.frame, result.problem.fit
     informed = _informed(result)
     if small_sample:
-        check_residual_dof(result.problem)
+        result.problem.check_residual_dof()
     # A stretch cannot give Student-t tails, so it gives their 95% interval.
     variability = informed.T @ result.estimated_width @ informed
     sensitivity = informed.T @ result.sensitivity @ informed
@@ -53,7 +50,7 @@ def sandwich_stretch(result: Estimate, small_sample: bool) -> Stretch:
     # The likelihood is read where the fit's own draws lay. A kinked loss's curvature there is not
     # the sandwich's D, which is an average over a wider range.
     own = np.linalg.inv(result.nominal if fit.approximate is None else result.spread) - result.prior
-    share = INFORMED * np.linalg.eigvalsh(informed.T @ (own + result.prior) @ informed)[0]
+    share = MIN_DATA_SHARE * np.linalg.eigvalsh(informed.T @ (own + result.prior) @ informed)[0]
     own = apply(informed.T @ own @ informed, lambda values: values.clip(share))
     root, whiten = power(own, 0.5), power(own, -0.5)
     inner = whiten @ power(whiten @ wanted @ whiten, 0.5) @ root
@@ -61,14 +58,14 @@ def sandwich_stretch(result: Estimate, small_sample: bool) -> Stretch:
 
     # Over the posterior the data's mean gradient balances the prior's, which has no kinks.
     weights = result.problem.true_prior.astype(float)
-    some = fit.theta[scattered(len(fit.theta))[:DRAWS]]
+    some = subset(fit.theta, SOME_DRAWS)
     points = frame.center + some - some.mean(axis=0)
-    pulls = np.array([fit.objective.prior_gradient(at, weights)[1] for at in points])
+    pulls = fit.objective.totals(fit.objective.prior_gradient, points, weights)[1]
     pull = -pulls[np.isfinite(pulls).all(axis=1)].mean(axis=0) @ frame.basis
     center = frame.point(informed @ np.linalg.solve(own, pull @ informed))[frame.targets]
     regression = np.delete(frame.basis, frame.targets, axis=0) @ frame.inverse
     # That is the likelihood's mean, which a small η skews. Read it there, from a better centre.
-    move = frame.root @ _skew(result)
+    move = frame.root @ result.skew_offset()
     stretch = Stretch(
         frame.targets, frame.root @ matrix @ frame.inverse, center + move, -move, regression
     )
@@ -83,7 +80,7 @@ def _check_hierarchy(result: Estimate, stretch: Stretch) -> None:
     """
     problem, frame = result.problem, result.frame
     objective, point, weights = problem.objective, problem.fit.theta[0], problem.true_prior
-    unseen = (objective.gradient(point)[1] == 0) & (objective.gradient(frame.center)[1] == 0)
+    unseen = ~problem.fit.structure.in_likelihood
     here, there = (
         objective.prior_gradient(at, weights.astype(float))[1]
         for at in (point, np.where(unseen, frame.center, point))
@@ -98,23 +95,10 @@ def _check_hierarchy(result: Estimate, stretch: Stretch) -> None:
         )
 
 
-def _skew(result: Estimate) -> Floats:
-    """The part of the mean's offset from the mode that narrowing should take away, in z."""
-    problem, frame = result.problem, result.frame
-    if result.kinked or frame.has_nuisance or least_ratio(problem.objective) == 1:
-        return np.zeros(frame.size)
-    check_shape(problem, frame, result.covariance)
-    values, vectors = np.linalg.eigh(result.degenerate)
-    held = vectors[:, values > 0.5]
-    return narrowed_offset(
-        problem.objective, frame, result.prior, result.estimated, held, pull=False
-    )
-
-
 def _informed(result: Estimate) -> Floats:
     """The directions in which the data have a share of the curvature."""
     shares, directions = np.linalg.eigh(result.sensitivity)
-    informed = directions[:, shares > INFORMED]
+    informed = directions[:, shares > MIN_DATA_SHARE]
     if not informed.size:
         raise Refusal(
             f"The data give {quoted(result.names)} no curvature to correct: either the prior has "
@@ -123,9 +107,8 @@ def _informed(result: Estimate) -> Floats:
         )
     left = 1 - quadratic(informed @ informed.T + result.degenerate, result.frame.axes)
     if weak := result.names[left > 0.5].tolist():
-        warnings.warn(
+        warn(
             f"The likelihood is not stretched along {quoted(weak)}, where the prior has over 99% "
-            "of the information. If `eta` is tiny, fit again with a larger one.",
-            stacklevel=5,
+            "of the information. If `eta` is tiny, fit again with a larger one."
         )
     return informed

@@ -14,9 +14,9 @@ from pymc.exceptions import UndefinedMomentException
 from pytensor.graph import Variable
 from pytensor.tensor.elemwise import DimShuffle
 
-from pymc_robust.backends.pymc.interpreter import Program
-from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.backends.pymc.scaled import ScaledRV
+from pymc_robust.backends.pymc.editing.scaled import ScaledRV
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.interpreting.program import Program
 from pymc_robust.backends.pymc.upstream import print_name
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal, quoted

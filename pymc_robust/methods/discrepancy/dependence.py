@@ -1,72 +1,54 @@
 """What keeps the cut's intervals honest under a wrong model, weights and dependent rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs import Units
+from pymc_robust.designs.base import Design
+from pymc_robust.engine import StretchRoute, estimate, prepare
 from pymc_robust.methods.discrepancy.outcome import Outcome
+from pymc_robust.model.centring import models_own
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.frame import Frame
+from pymc_robust.numerics.linalg import apply, power
+from pymc_robust.refusal import Refusal
 
-# A sandwich is estimated for at most this many parameters, and only with this many rows and draws
-# for each. With fewer, its noise alone would widen a right model's draws.
-MOST_WIDENED, ROWS_PER_PARAMETER, DRAWS_PER_PARAMETER = 50, 50, 20
+# Parameters are widened only while there are this many rows for each, and for no more than this
+# many. With fewer rows, a sandwich's noise alone would widen a right model's draws.
+ROWS_PER_PARAMETER = 50
 # Polynomials of the PIT up to this degree see errors in location, scale, skewness and kurtosis.
 DEGREE = 4
-# Over this many draws, the log-likelihood may fall this many times as far as a quadratic does.
-CHECKED, MOST_FALL = 100, 2
 
 
-def spread_draws(fit: Fit[PyMCObjective], units: Units, picked: Ints) -> Floats:
+def spread_draws(fit: Fit[PyMCObjective], design: Design, picked: Ints) -> Floats:
     """Some draws of θ, with the spread of an untempered posterior or the sandwich's if it is wider.
 
     A divergence depends on θ, and heavy tails leave a scale less certain than its posterior says.
-    `adjust` is not used: it refuses many models that have a discrepancy, and it also narrows.
     """
-    objective, plain = fit.objective, fit.theta[picked]
-    center, untemper = fit.theta.mean(axis=0), np.sqrt(min(objective.eta, 1))
-    theta = center + untemper * (plain - center)
-    limit = min(
-        MOST_WIDENED,
-        objective.rows.count / ROWS_PER_PARAMETER,
-        len(fit.theta) / DRAWS_PER_PARAMETER,
-    )
+    objective, eta, center = fit.objective, min(fit.objective.eta, 1), fit.theta.mean(axis=0)
     # Small variables come first. Group effects have too few rows each for a sandwich.
+    limit = min(ROWS_PER_PARAMETER, objective.rows.count / ROWS_PER_PARAMETER)
     smallest = sorted(objective.parameters, key=lambda p: p.size)
-    places = [p.where for p in smallest[: (np.cumsum([p.size for p in smallest]) <= limit).sum()]]
-    if places:
-        frame = Frame.whitening(fit.theta, np.r_[*places])
-        used = objective.rows.used
-        with np.errstate(invalid="ignore"):
-            scores = np.column_stack(
-                [
-                    (objective.terms(center + step)[0] - objective.terms(center - step)[0])[used]
-                    for step in frame.basis.T / 2
-                ]
-            )
-        scores[~np.isfinite(scores)] = 0
-        mass = objective.factors[used]
-        scores -= np.outer(mass / mass.sum(), scores.sum(axis=0))
-        ratios, axes = np.linalg.eigh(_covariance_of_sum(units, used, scores))
-        extra = (axes * (np.sqrt(ratios.clip(untemper**2)) - untemper)) @ axes.T
-        z = frame.coordinates(plain)
-        moved = theta + z @ extra @ frame.basis.T
-        # On a curved ridge a linear move leaves the data behind, and any model would look wrong.
-        quadratic = ((untemper * z + z @ extra) ** 2 - (untemper * z) ** 2).sum(axis=1).mean() / 2
-        before, after = (_mean_height(objective, own) for own in (theta, moved))
-        theta = moved if before - after < MOST_FALL * quadratic + 1 else theta
+    names = [p.name for p in smallest[: (np.cumsum([p.size for p in smallest]) <= limit).sum()]]
+    widened = _widened(fit, design, names, eta) if names else fit.theta
+    theta = center + np.sqrt(eta) * (widened[picked] - center)
     # A move can leave the support where no transform guards it, as under an identity link.
-    inside = np.isfinite([objective.logp(point) for point in theta])
-    return np.where(inside[:, None], theta, plain)
+    return np.where(np.isfinite(objective.logps(theta))[:, None], theta, fit.theta[picked])
 
 
-def _mean_height(objective: PyMCObjective, theta: Floats) -> float:
-    """The log-likelihood's mean, over some draws at which it is finite."""
-    some, used = theta[:: len(theta) // CHECKED + 1], objective.rows.used
-    heights = np.array([objective.terms(point)[0][used].sum() for point in some])
-    return float(heights[np.isfinite(heights)].mean())
+def _widened(fit: Fit, design: Design, names: list[str], eta: float) -> Floats:
+    """The draws, stretched wherever the sandwich over `eta` is wider than they are."""
+    try:
+        found = estimate(prepare(fit, design), design, names, jackknife=False)
+        root, whiten = power(found.spread, 0.5), power(found.spread, -0.5)
+        width = root @ apply(whiten @ found.plain @ whiten / eta, lambda x: x.clip(1)) @ root
+        route = StretchRoute.of(replace(found, width=width))
+    except Refusal:  # A curved posterior has no sandwich, but it still has a discrepancy.
+        return fit.theta
+    return models_own(route.fit.objective, route.theta)
 
 
 def design_effects(

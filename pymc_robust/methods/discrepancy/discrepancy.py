@@ -1,6 +1,5 @@
 """How far a model's density is from the truth, and where."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
@@ -24,13 +23,14 @@ from pymc_robust.methods.discrepancy.logistic_process import SCORES, widths
 from pymc_robust.methods.discrepancy.outcome import Outcome
 from pymc_robust.methods.discrepancy.strata import Strata, read_strata
 from pymc_robust.methods.discrepancy.update import Update, update
-from pymc_robust.model.fit import MIN_DRAWS, SAMPLE_DIMS
+from pymc_robust.model.fit import SAMPLE_DIMS
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
 from pymc_robust.model.units import read_units
 from pymc_robust.numerics.arrays import Floats, Seed, generator
+from pymc_robust.numerics.budgets import MIN_DRAWS
 from pymc_robust.progress import working
-from pymc_robust.refusal import Refusal, quoted
+from pymc_robust.refusal import Refusal, quoted, warn
 
 LEVEL = 0.05  # The conventional level of the test that sets `flagged`.
 MAX_FAR_SHARE = 0.01  # Warn if more of the data are in the outermost bins, which understate KL.
@@ -55,6 +55,7 @@ def discrepancy(
     likelihood: Names = None,
     model: Any = None,
     random_seed: Seed = 0,
+    progressbar: bool = True,
 ) -> xr.Dataset | xr.DataTree:
     """Estimate how far the model's density is from the truth, and in which part.
 
@@ -91,6 +92,8 @@ def discrepancy(
         The model that was fitted, on the same data. By default, that of the `with` block.
     random_seed : int or Generator, optional
         Seeds the corrections, the floor and the predictive draws.
+    progressbar : bool
+        Whether to show a clock while the work is slow.
 
     Returns
     -------
@@ -132,21 +135,21 @@ def discrepancy(
     fit.refuse_dropped(design)
     outcome = Outcome(fit)
     cells = Independent(tuple(range(len(outcome.rows.blocks[0].shape))))
-    units = read_units(fit.objective, cells if design is None else design, fit.theta[0])
+    design = cells if design is None else design
+    units = read_units(fit.structure, design)
 
     chains, length = (fit.posterior.sizes[dim] for dim in SAMPLE_DIMS)
     thinned = np.linspace(0, length - 1, min(length, -(-draws // chains))).round().astype(int)
-    with working("Measuring the discrepancy"):
-        theta = spread_draws(fit, units, (length * np.arange(chains)[:, None] + thinned).ravel())
+    with working("Measuring the discrepancy", progressbar):
+        theta = spread_draws(fit, design, (length * np.arange(chains)[:, None] + thinned).ravel())
         groups = read_strata(outcome, strata, theta)
         found = update(outcome, groups, units, theta, rng)
     far = np.average(np.any(outcome.far(fit.theta.mean(axis=0)), axis=0), weights=outcome.mass)
     if far > MAX_FAR_SHARE:
-        warnings.warn(
+        warn(
             f"{far:.0%} of `{outcome.name}` lies in the model's extreme tails, beyond a normal "
             "score of 7. Total variation and Hellinger distance are valid, but `kl` is only a "
-            "lower bound, and `corrected_density` cannot show the shape of those tails.",
-            stacklevel=2,
+            "lower bound, and `corrected_density` cannot show the shape of those tails."
         )
 
     def by_chain(values: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.methods.discrepancy.cumulative import Cumulative
 from pymc_robust.methods.discrepancy.logistic_process import edges
 from pymc_robust.methods.discrepancy.pit import corrected_cdf, invert

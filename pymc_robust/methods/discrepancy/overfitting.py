@@ -14,9 +14,8 @@ import scipy
 from pymc_robust.methods.discrepancy.outcome import Outcome
 from pymc_robust.methods.discrepancy.strata import Strata
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.budgets import FEW_DRAWS
 
-# Fits to simulated data. Their noise adds at most a tenth to that of the real data.
-SIMULATIONS = 40
 # The simulated truth is the fit, which overstates the signal. With no real signal at all, the
 # pattern is about this many times as strong.
 MOST_STRENGTH = 2
@@ -36,12 +35,12 @@ class Overfitting:
     def of(cls, outcome: Outcome, strata: Strata, theta: Floats, rng: np.random.Generator) -> Self:
         """`theta` has the draws that will be used."""
         objective, center = outcome.fit.objective, outcome.fit.theta.mean(axis=0)
-        centred, some = outcome.fit.theta - center, theta[:: len(theta) // SIMULATIONS]
+        centred, some = outcome.fit.theta - center, theta[:: len(theta) // FEW_DRAWS]
         # A simulated row stands for all its repeats, so it is weighted to have their variance.
         weights = objective.rows.frequency.clip(1) ** -0.5
         real = objective.gradient(center)[1] + objective.prior_gradient(center)[1]
         simulated, seen = [], []
-        for point in some[: SIMULATIONS * objective.simulates_quickly()]:
+        for point in some[: FEW_DRAWS * objective.simulates_quickly()]:
             other, mean = objective.replicate(center, rng), center
             with np.errstate(all="ignore"):
                 # A posterior's mean is about where its gradient is what the real one's is.
@@ -52,7 +51,7 @@ class Overfitting:
                     data = outcome.law.of(other)
                     simulated.append(_moments(outcome, strata, refitted, rng, data))
                     seen.append(_moments(outcome, strata, point, rng, outcome.law.data))
-        if len(simulated) < SIMULATIONS / 2:
+        if len(simulated) < FEW_DRAWS / 2:
             return cls(np.zeros((len(PRECISION), len(strata))))
         pattern, noise = np.mean(simulated, axis=0), np.var(simulated, axis=0) / len(simulated)
         size = (PRECISION * pattern**2).sum()

@@ -13,6 +13,7 @@ from pymc_robust.methods.discrepancy.cumulative import Cumulative
 from pymc_robust.methods.discrepancy.outcome import Outcome
 from pymc_robust.methods.discrepancy.pit import equal_parts
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.budgets import FEW_DRAWS
 from pymc_robust.refusal import Refusal, listing
 
 MIN_ROWS = 20  # A judgement: in a smaller stratum, the correction is mostly its prior.
@@ -20,7 +21,6 @@ MAX_STRATA = 50  # Bounds the time and the result's size: each has a correction 
 MAX_LEVELS = 10  # A covariate with more distinct values than this is treated as continuous.
 # By default there are ∛n / 1.5 strata, and at most 8: more find more errors, but raise the floor.
 DEFAULT_DIVISOR, MAX_DEFAULT = 1.5, 8
-LABEL_DRAWS = 20  # Draws that are averaged to label strata by fitted mean. Labels need few digits.
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _by_fit(outcome: Outcome, theta: Floats, parts: int, most_groups: int) -> St
     if found is None:
         return Strata(["all"], "", lambda _: np.zeros(len(outcome.data), np.intp))
     by, fitted = found
-    some = np.array([fitted(point) for point in theta[:: len(theta) // LABEL_DRAWS]])
+    some = np.array([fitted(point) for point in theta[:: len(theta) // FEW_DRAWS]])
     groups = np.unique([_rounded(values) for values in some[:2]], axis=1, return_inverse=True)[1]
     groups = groups.ravel()
     sizes = np.bincount(groups, outcome.frequency)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs import Grouping
-from pymc_robust.numerics.importance import EXPONENTS, effective_share
+from pymc_robust.numerics.importance import largest_step
 from pymc_robust.refit.nuts import refit
 from pymc_robust.refit.warm import Warm
 
@@ -20,7 +20,7 @@ MOST_STAGES = 30
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class SteppingStones:
     """The job that turns a unit, the factor on its terms and a seed into its score, or NaN."""
 
     objective: PyMCObjective
@@ -37,13 +37,10 @@ class LeftOut:
             run = refit(objective, rng, weights=weights, warm=warm, draws=DRAWS)
             if run.fault:
                 break
-            scores = (
-                np.array([share[own] @ objective.terms(at)[0][own] for at in run.theta]) / factor
-            )
+            scores = objective.terms_at(run.theta)[:, own] @ share[own] / factor
             if objective.rows.has("loss"):
                 return float(scores.mean())
-            enough = effective_share(scores[:, None] * left * EXPONENTS) >= LEAST_EFFECTIVE
-            step = left * EXPONENTS[enough.argmax() if enough.any() else -1]
+            step = left * largest_step(scores * left, LEAST_EFFECTIVE)
             total += np.logaddexp.reduce(step * scores) - np.log(len(scores))
             if not (left := left - step):
                 return float(total)

@@ -1,6 +1,5 @@
 """Leave-one-out cross-validation that is right at any learning rate."""
 
-import warnings
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
@@ -8,34 +7,33 @@ import numpy as np
 import scipy
 import xarray as xr
 
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import positive_eta, read_pymc_fit
-from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.designs import Design, Independent, Units
-from pymc_robust.designs.kernels import Identity, Strata
-from pymc_robust.methods.loo.exact import LeftOut
+from pymc_robust.designs.kernels import Identity, WithinStrata
+from pymc_robust.methods.loo.exact import SteppingStones
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import CALIBRATED, made_by, stamp
 from pymc_robust.model.units import read_units
 from pymc_robust.model.view import storable
 from pymc_robust.numerics.arrays import Floats, Seed
-from pymc_robust.numerics.draws import scattered
-from pymc_robust.numerics.importance import good_k
+from pymc_robust.numerics.budgets import RESULT_CELLS, SOME_DRAWS, STANDARD_ERRORS
+from pymc_robust.numerics.draws import subset
+from pymc_robust.numerics.importance import MAX_REFITS, good_k
 from pymc_robust.progress import working
 from pymc_robust.refit.failures import seeds
 from pymc_robust.refit.warm import Warm
 from pymc_robust.refit.workers import Workers, check_workers
-from pymc_robust.refusal import Refusal, listing
+from pymc_robust.refusal import Refusal, listing, warn
 
 if TYPE_CHECKING:
     from pymc_robust.methods.loo.result import TemperedLOO
 
-MAX_CELLS = 200_000_000  # Units times draws. That many doubles take 1.6 GB.
-MAX_REFITS = 200  # Each takes from a fraction of a second to a few.
 MAX_REPEATS = 10_000_000  # Bounds the result's size, which has an entry for each repeat of a row.
 # The draws' variance is checked on this many, a gradient each. It may be off by a relative
 # tolerance, which allows for imperfect sampling, plus some Monte Carlo errors.
-CHECKED_DRAWS, VARIANCE_TOLERANCE, VARIANCE_ERRORS = 400, 0.2, 4
+VARIANCE_TOLERANCE = 0.2
 
 
 def loo(
@@ -119,7 +117,7 @@ def loo(
                 f"Pareto k is too high for {len(bad)} units, and the most refits are {MAX_REFITS}. "
                 "Leave out larger clusters, or pass `refit=False` for scores that are too high."
             )
-        job = LeftOut(fit.objective, grouping, Warm(fit.theta))
+        job = SteppingStones(fit.objective, grouping, Warm(fit.theta))
         tasks = zip(bad, eta * weights[bad], seeds(random_seed, len(bad)), strict=True)
         with Workers(job, cores, executor, progressbar) as workers:
             found = workers.map_all(list(tasks), "Refits")
@@ -141,18 +139,16 @@ def loo(
         )
     )
     if rows.has("downweighted"):
-        warnings.warn(
+        warn(
             "A downweighted density is not normalised, so this score is too high. Do not compare "
-            "it with another model's.",
-            stacklevel=2,
+            "it with another model's."
         )
     if result.warning:
         bad = grouping.labels[scores[:, 2] > result.good_k]
-        warnings.warn(
+        warn(
             f"Pareto k is above {result.good_k:.2f} for {len(bad)} of {len(grouping)} units "
             f"({listing(bad)}): the posterior without them is too far from this one, and their "
-            f"scores are likely too high. {'Its refit failed.' if refit else 'Leave `refit` out.'}",
-            stacklevel=2,
+            f"scores are likely too high. {'Its refit failed.' if refit else 'Leave `refit` out.'}"
         )
     return result
 
@@ -173,9 +169,9 @@ def _units(fit: Fit[PyMCObjective], design: Design | None) -> Units:
     # Group effects allow leaving out one row, but terms that use other rows' values do not.
     linked = any(block.linked for block in fit.objective.rows.blocks)
     design = Independent() if design is None and not linked else design
-    units = read_units(fit.objective, design, fit.theta[0])
+    units = read_units(fit.structure, design)
     grouping, *others = units.groupings
-    if others or not isinstance(grouping.weights, Identity | Strata):
+    if others or not isinstance(grouping.weights, Identity | WithinStrata):
         raise Refusal(
             f"Assuming {units.description}, a unit that is left out still depends on those that "
             "are kept, so its score would be too high. Pass `pmr.Clustered` with one set of blocks "
@@ -186,21 +182,21 @@ def _units(fit: Fit[PyMCObjective], design: Design | None) -> Units:
             "One repeat of a row is left out at a time, so frequency weights must be whole numbers "
             f"that add up to at most {MAX_REPEATS:,}."
         )
-    if len(grouping) * len(fit.theta) > MAX_CELLS:
+    if len(grouping) * len(fit.theta) > RESULT_CELLS:
         raise Refusal(
             f"{len(grouping):,} units by {len(fit.theta):,} draws are over the limit of "
-            f"{MAX_CELLS:,} values. Thin the draws: `idata.sel(draw=slice(None, None, 4))`."
+            f"{RESULT_CELLS:,} values. Thin the draws: `idata.sel(draw=slice(None, None, 4))`."
         )
     return units
 
 
 def _check_spread(fit: Fit[PyMCObjective]) -> None:
     """Check the draws by Stein's identity: E[(θⱼ − mean) ∂ⱼ log posterior] = −1 for each j."""
-    objective, theta = fit.objective, fit.theta[scattered(len(fit.theta))[:CHECKED_DRAWS]]
+    objective, theta = fit.objective, subset(fit.theta, SOME_DRAWS)
     gradients = objective.slopes(theta)
     products = -((theta - theta.mean(axis=0)) * gradients).mean(axis=1)
     mean, error = products.mean(), products.std() / np.sqrt(len(theta))
-    if abs(mean - 1) > VARIANCE_TOLERANCE + VARIANCE_ERRORS * error:
+    if abs(mean - 1) > VARIANCE_TOLERANCE + STANDARD_ERRORS * error:
         raise Refusal(
             f"The draws have {mean:.2g} times the variance of this model's posterior, whose η is "
             f"{objective.eta:g}. They belong to another model or another `eta`, or they are "

@@ -9,6 +9,7 @@ import pandas as pd
 import scipy
 import xarray as xr
 
+from pymc_robust.engine import Statuses
 from pymc_robust.methods.martingale import copula
 from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Floats, Seed, generator
@@ -44,6 +45,7 @@ def sample_martingale_density(
     bounds: tuple[float | None, float | None] | None = None,
     rho: float | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
 ) -> xr.DataTree:
     """Draw one continuous variable's whole distribution, by the copula update.
 
@@ -70,12 +72,15 @@ def sample_martingale_density(
         is then refined by a kernel estimate.
     random_seed : int or Generator, optional
         For the orders in which the data are taken, and for the draws.
+    progressbar : bool
+        Whether to show a clock while the work is slow.
 
     Returns
     -------
     DataTree
         `posterior` has one chain of each functional, and of `density` and `cdf` along `value`, a
-        grid that is finest where the data are.
+        grid that is finest where the data are. With no model there is no sandwich to check the draws
+        against, and the `status` group says so.
 
     References
     ----------
@@ -99,7 +104,7 @@ def sample_martingale_density(
     standard = np.sort(values - center) / scale
     grid = _grid(standard, *(ends - center) / scale)
     orders = int(np.clip(UPDATES // len(values), MIN_ORDERS, MAX_ORDERS))
-    with working("Predictive resampling"):
+    with working("Predictive resampling", progressbar):
         if chosen := rho is None:
             scores = copula.fit(standard, grid, copula.RHOS, max(orders // 3, 1), rng)[1]
             rho = float(copula.RHOS[scores.argmax()])
@@ -121,8 +126,10 @@ def sample_martingale_density(
         upper=ends[1],
     )
     coords = {"chain": [0], "draw": np.arange(draws), "value": grid}
+    posterior = xr.Dataset(variables, coords, attrs)
     groups = {
-        "posterior": xr.Dataset(variables, coords, attrs),
+        "posterior": posterior,
+        "status": Statuses.uniform_group(posterior, "unchecked"),
         "observed_data": xr.Dataset({"data": ("row", values)}),
     }
     tree = xr.DataTree.from_dict(groups)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import MIN_DRAWS, SOME_DRAWS
 from pymc_robust.numerics.derivatives import local_curvature
 from pymc_robust.numerics.linalg import apply, power
 from pymc_robust.refit.optimum import Optimum
@@ -14,12 +15,12 @@ from pymc_robust.refusal import Refusal, quoted
 STEP = 0.25  # Standard errors over which curvature is averaged, so that kinks contribute to it.
 MAX_EXTRAPOLATION = 3.0  # Standard errors beyond which the information is held constant.
 ERROR = 0.02  # Target relative Monte Carlo error of the information. Smaller costs simulations.
-MIN_SIMULATIONS, MAX_SIMULATIONS = 5, 400  # Enough to estimate that error, and a bound on time.
+MIN_SIMULATIONS = 5  # Enough to estimate that error, and a bound on time.
 # A parameter is weakly identified if the log information changes by more than MAX_TREND in one
 # standard error, or if the expected information is under this share of that at the maximum.
 MAX_TREND, MIN_INFORMATION = 0.9, 0.02
 # A regular model's mean score is 0. Refuse one that is 6 Monte Carlo errors away, in units of sd.
-SCORE_SIMULATIONS, MAX_MEAN_SCORE = 100, 0.6
+MAX_MEAN_SCORE = 0.6
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _expected(
     """The mean curvature of simulated data, to about this error."""
     size = len(theta)
     total, squares = np.zeros((size, size)), np.zeros(size)
-    for count in range(1, MAX_SIMULATIONS + 1):
+    for count in range(1, SOME_DRAWS + 1):
         other = objective.replicate(theta, rng)
         curvature = local_curvature(
             lambda z, other=other: other.gradient(theta + basis @ z)[1] @ basis,  # type: ignore[misc]
@@ -98,7 +99,7 @@ def _check_regular(
     objective: PyMCObjective, theta: Floats, basis: Floats, rng: np.random.Generator
 ) -> None:
     """The updates are a martingale only if the scores of simulated data average to 0."""
-    simulated = (objective.replicate(theta, rng) for _ in range(SCORE_SIMULATIONS))
+    simulated = (objective.replicate(theta, rng) for _ in range(MIN_DRAWS))
     scores = np.array([other.gradient(theta)[1] @ basis for other in simulated])
     if (off := ~(np.abs(scores.mean(axis=0)) < MAX_MEAN_SCORE * scores.std(axis=0))).any():
         names = _names_along(objective, basis, off.astype(float))

@@ -1,44 +1,36 @@
 """The martingale posterior of a parametric model, by predictive resampling."""
 
-import warnings
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_tree, stored_names
 from pymc_robust.designs import Design, Independent, Units
+from pymc_robust.engine import Adjusted, Departure, NoStretch, Widening, stretch_if_normal
 from pymc_robust.methods.martingale.fisher import Fisher, find_fisher
 from pymc_robust.methods.martingale.predictive import Predictive
-from pymc_robust.methods.sandwich import status
-from pymc_robust.methods.sandwich.problem import NoStretch
-from pymc_robust.methods.sandwich.reference import Reference
-from pymc_robust.methods.sandwich.resamples import Widening
-from pymc_robust.methods.sandwich.transform_draws import inside_support
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
+from pymc_robust.model.support import inside_support
 from pymc_robust.model.units import read_units
 from pymc_robust.model.wrapped import WithoutPrior
 from pymc_robust.numerics.arrays import Floats, Seed, generator
+from pymc_robust.numerics.budgets import SAMPLES_PER_PARAMETER
 from pymc_robust.numerics.linalg import normalised, quadratic
 from pymc_robust.progress import working
 from pymc_robust.refit.failures import count_failures, seeds
-from pymc_robust.refit.multilevel import refuse_hierarchy
-from pymc_robust.refit.near import posterior_draws
-from pymc_robust.refit.optimum import find_optimum
-from pymc_robust.refit.resampling import typical_point
+from pymc_robust.refit.from_maximum import posterior_draws
+from pymc_robust.refit.optimum import find_optimum, refuse_hierarchy
+from pymc_robust.refit.starts import structure_of
 from pymc_robust.refit.workers import Workers, check_workers
-from pymc_robust.refusal import Refusal, check_count, quoted
+from pymc_robust.refusal import Refusal, check_count, quoted, warn
 
 DRAWS_PER_TASK = 25  # Fixed, so that the draws do not depend on the number of workers.
-ROWS_PER_PARAMETER = 5  # A judgement: with fewer, the maximum likelihood estimate is unreliable.
 MAX_PARAMETERS = 100  # Bounds the cost of the information's derivative, which has p³ entries.
-# Warn if a sandwich sd exceeds the model's by both this ratio, so that it matters, and
-# exp(RATIO_NOISE / √n), so that it is unlikely to be sampling noise.
-MAX_SD_RATIO, RATIO_NOISE = 1.15, 4.5
 ADVICE = "Use `pm.sample` and `pmr.adjust`."
 NO_PRIOR = (
     f"Predictive resampling uses no prior, so the data must identify every parameter. {ADVICE}"
@@ -112,10 +104,10 @@ def sample_martingale(
             f"`{type(design).__name__}` design has no effect. Leave `robust` out."
         )
     objective = PyMCObjective(model, likelihood)
-    names, start = stored_names(objective, var_names), typical_point(objective)
-    _check(objective, start)
-    refuse_hierarchy(objective)
-    units = read_units(objective, design if robust else design or Independent(), start)
+    names, structure = stored_names(objective, var_names), structure_of(objective)
+    _check(objective, structure.points[0])
+    refuse_hierarchy(structure)
+    units = read_units(structure, design if robust else design or Independent())
     with working("Finding the maximum", progressbar):
         optimum = find_optimum(objective, units, False, NO_PRIOR)
         fisher, flat = find_fisher(objective, optimum, rng), WithoutPrior(objective)
@@ -123,8 +115,7 @@ def sample_martingale(
     if robust:
         reference = _reference(fit, design)
     else:
-        believed = status.uniform(fit, status.uncorrected("believed"))
-        reference = Reference(fit, fit.theta, None, believed)
+        reference = Adjusted.unmoved(fit, units, "believed")
         _warn_if_wrong(objective, units, fisher)
     job = Predictive.of(objective, fisher, reference)
     sizes = [min(DRAWS_PER_TASK, draws - done) for done in range(0, draws, DRAWS_PER_TASK)]
@@ -133,7 +124,7 @@ def sample_martingale(
         theta = np.concatenate([*workers.map(tasks, "Predictive resampling", sizes).values()])
     finite = np.isfinite(theta).all(axis=1)
     if objective.walls:
-        finite[finite] = np.isfinite([objective.logp(point) for point in theta[finite]])
+        finite[finite] = np.isfinite(objective.logps(theta[finite]))
     faults = [None if ok else "θ left the region where the model is defined" for ok in finite]
     counts = count_failures(faults, [1] * len(theta), draws, "draws", ADVICE)
     theta = theta[finite]
@@ -144,16 +135,13 @@ def sample_martingale(
             raise Refusal(
                 f"The martingale fails its check: beside the adjusted posterior, {fault}. {ADVICE}"
             )
-    details = {"robust": int(robust), **reference.marks(units), **counts}
-    attrs = stamp("sample_martingale", units.description, **details)
-    tree = as_tree(objective, theta[None], attrs, {}, rng, var_names)
-    tree["status"] = reference.status_group(tree)
-    return tree
+    attrs = stamp("sample_martingale", units.description, robust=int(robust), **counts)
+    return reference.marked(as_tree(objective, theta[None], attrs, {}, rng, var_names))
 
 
-def _reference(fit: Fit, design: Design | None) -> Reference:
+def _reference(fit: Fit, design: Design | None) -> Adjusted:
     try:
-        return Reference.near_normal(fit, design)
+        return stretch_if_normal(fit, design)
     except NoStretch as failure:
         raise Refusal(
             f"{failure.reason} A martingale from the maximum cannot describe it. {ADVICE}"
@@ -179,10 +167,10 @@ def _check(objective: PyMCObjective, theta: Floats) -> None:
         raise Refusal(
             f"The model has {size} parameters, and the limit is {MAX_PARAMETERS}. {ADVICE}"
         )
-    if (count := objective.rows.count) < ROWS_PER_PARAMETER * size:
+    if (count := objective.rows.count) < SAMPLES_PER_PARAMETER * size:
         raise Refusal(
             f"{count:.0f} rows are too few for {size} parameters. Predictive resampling uses no "
-            f"prior, and needs {ROWS_PER_PARAMETER} rows for each parameter. {ADVICE}"
+            f"prior, and needs {SAMPLES_PER_PARAMETER} rows for each parameter. {ADVICE}"
         )
 
 
@@ -192,11 +180,10 @@ def _warn_if_wrong(objective: PyMCObjective, units: Units, fisher: Fisher) -> No
         return
     variability = units.variability(objective.scores(fisher.center, fisher.basis))
     ratios = np.sqrt(quadratic(variability, normalised(fisher.basis).T))
-    limit = max(np.log(MAX_SD_RATIO), RATIO_NOISE / np.sqrt(objective.rows.count))
-    if (off := np.log(ratios) > limit).any():
-        warnings.warn(
+    # A sandwich's log sd has a standard error of about 1 / √n under a right model.
+    if (off := Departure(0 * ratios, 1 / ratios, objective.rows.count**-0.5).too_narrow).any():
+        warn(
             "`robust=False` assumes that the model is right, but it looks wrong: intervals "
             f"of {quoted(objective.names[off])} are up to {ratios.max():.1f} times too "
-            "narrow. Leave `robust` out.",
-            stacklevel=3,
+            "narrow. Leave `robust` out."
         )

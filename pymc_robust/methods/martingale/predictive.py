@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 import scipy
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.engine import Adjusted
 from pymc_robust.methods.martingale.fisher import Fisher
-from pymc_robust.methods.sandwich.reference import Reference
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import power
 
@@ -37,7 +37,7 @@ class Predictive:
     matrix: Floats
 
     @classmethod
-    def of(cls, objective: PyMCObjective, information: Fisher, reference: Reference) -> Self:
+    def of(cls, objective: PyMCObjective, information: Fisher, reference: Adjusted) -> Self:
         """Start at the reference's centre, since a maximum overfits, and aim at any sandwich."""
         if (result := reference.estimate) is None:
             return cls(objective, information, reference.theta.mean(axis=0), np.eye(objective.size))

@@ -11,8 +11,8 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from pymc_robust.backends.pymc.pointwise import pointwise_logp
-from pymc_robust.backends.pymc.scaled import ScaledRV
+from pymc_robust.backends.pymc.editing.pointwise import pointwise_logp
+from pymc_robust.backends.pymc.editing.scaled import ScaledRV
 
 # The weight's Beta prior has nine tenths of its mass next to 1, and the rest next to 0.
 PRIOR_A, PRIOR_B = 0.1, 0.01

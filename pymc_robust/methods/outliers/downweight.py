@@ -7,12 +7,12 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable, ancestors, graph_replace
 from pytensor.xtensor.type import XTensorVariable
 
-from pymc_robust.backends.pymc.editing import Editor, checked_model, rescale, watched_data
-from pymc_robust.backends.pymc.guard import OUTLIER_CHECKSUM, checksums
-from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.backends.pymc.pointwise import pointwise_logp
-from pymc_robust.backends.pymc.scaled import Factors, ScaledPotential, ScaledRV
-from pymc_robust.backends.pymc.start import narrow_jitter
+from pymc_robust.backends.pymc.editing.editor import Editor, checked_model, rescale, watched_data
+from pymc_robust.backends.pymc.editing.guard import OUTLIER_CHECKSUM, checksums
+from pymc_robust.backends.pymc.editing.pointwise import pointwise_logp
+from pymc_robust.backends.pymc.editing.scaled import Factors, ScaledPotential, ScaledRV
+from pymc_robust.backends.pymc.editing.start import narrow_jitter
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs import Block
 from pymc_robust.methods.outliers.distribution import (
     DownweightedRV,
@@ -21,18 +21,22 @@ from pymc_robust.methods.outliers.distribution import (
 )
 from pymc_robust.methods.outliers.modes import ModeFinder
 from pymc_robust.methods.outliers.reference import Reference, find_reference
-from pymc_robust.methods.outliers.tails import Tails
+from pymc_robust.methods.outliers.tails import Tails, check_correctable
 from pymc_robust.model.parameters import Names
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Floats, Seed
+from pymc_robust.numerics.budgets import MAX_PARAMETERS, SAMPLES_PER_PARAMETER
 from pymc_robust.progress import working
+from pymc_robust.refit.failures import seeds
 from pymc_robust.refusal import Refusal, quoted
-
-ROWS_PER_PARAMETER = 5  # With this few, fitting p rows exactly can make the posterior improper.
-MAX_PARAMETERS = 500  # Bounds the time of the search for the mode, which uses dense matrices.
 
 
 def downweight_outliers(
-    model: pm.Model, *, likelihood: Names = None, unbiased: bool = True
+    model: pm.Model,
+    *,
+    likelihood: Names = None,
+    unbiased: bool = True,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
 ) -> pm.Model:
     """Make a new model in which each observation has a weight that the data decide.
 
@@ -50,6 +54,10 @@ def downweight_outliers(
     unbiased : bool
         False leaves the tails trimmed, as published. It serves a likelihood that cannot simulate
         its data, such as a Potential.
+    random_seed : int or Generator, optional
+        For the simulations that set the reference level and remove the bias.
+    progressbar : bool
+        Whether to show a clock while the work is slow.
 
     Returns
     -------
@@ -71,14 +79,15 @@ def downweight_outliers(
     """
     objective = PyMCObjective(checked_model(model), likelihood)
     _check(objective)
-    with working("Finding the fit without outliers"):
-        reference, rows = find_reference(objective), objective.rows
+    finder, rows = ModeFinder(objective), objective.rows
     # A loss defines its own target, and so has no bias.
-    tails = (
-        Tails.of(ModeFinder(objective), reference.mode, reference.levels)
-        if unbiased and not rows.has("loss")
-        else None
-    )
+    if unbiased := unbiased and not rows.has("loss"):
+        check_correctable(finder.structure)
+    # Each stage starts from the same seed, so that its rounds see the same simulated data.
+    seed = random_seed if isinstance(random_seed, int) else seeds(random_seed, 1)[0]
+    with working("Finding the fit without outliers", progressbar):
+        reference = find_reference(finder, seed)
+        tails = Tails.of(finder, reference.mode, reference.levels, seed) if unbiased else None
     # Factors of 1 give every kind of variable one place where its base distribution can be swapped.
     marked = rescale(model, dict.fromkeys(objective.graph.data, Factors()))
     editor = Editor(marked)
@@ -120,10 +129,10 @@ def _check(objective: PyMCObjective) -> None:
         )
     if size > MAX_PARAMETERS:
         raise Refusal(f"The model has {size} parameters, and the limit is {MAX_PARAMETERS}.")
-    if (count := rows.used.sum()) <= ROWS_PER_PARAMETER * size:
+    if (count := rows.used.sum()) <= SAMPLES_PER_PARAMETER * size:
         raise Refusal(
             f"{count} rows are too few for {size} parameters: the model could fit a few of them "
-            f"exactly and discount the rest. It needs more than {ROWS_PER_PARAMETER} rows for "
+            f"exactly and discount the rest. It needs more than {SAMPLES_PER_PARAMETER} rows for "
             "each parameter. Use fewer parameters, or a heavy-tailed likelihood such as Student-t."
         )
     if not objective.factors[rows.used].all():

@@ -1,25 +1,22 @@
 """Modes of a posterior whose terms are weighted or discounted."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_robust.backends.pymc.interpreter import Program
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.interpreting.program import Program
 from pymc_robust.methods.outliers.distribution import discounted, mean_weight
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import apply
-from pymc_robust.numerics.maximise import Maximum, maximise
-from pymc_robust.refit.resampling import typical_point
+from pymc_robust.numerics.maximise import Maximum
+from pymc_robust.numerics.whitened_maximum import MAX_ROUNDS, Whitened, maximise_in_rounds
+from pymc_robust.refit.starts import structure_of
 
 # From the terms to what each adds to the log density, and the derivative of that: its weight.
 type Rule = Callable[[Floats], tuple[Floats, Floats]]
-
-ROUNDS, BASE_STEPS = 12, 30  # Bound a fit's time: restarts, and BFGS steps beyond 2 a parameter.
-TOLERANCE = 0.01  # In standard errors, and in log density. Only a rough mode is needed.
-MAX_STEP = 10  # In standard errors, so that one step is unlikely to jump to another mode.
 
 
 def selecting(mask: Floats) -> Rule:
@@ -54,27 +51,21 @@ class ModeFinder:
         self.objective, rows = objective, objective.rows
         self.counts = rows.weight * rows.frequency
         self._unscale = np.divide(1, objective.factors, out=np.zeros(len(rows)), where=rows.used)
-        nearby = typical_point(objective)
-        self.fitted = objective.gradient(nearby)[1] != 0
+        self.structure = structure_of(objective)
+        self.fitted = self.structure.in_likelihood.copy()
         for parameter in objective.parameters:
             own = self.fitted[parameter.where]
             own |= own.any() or not parameter.constrained
         self._axes = np.eye(objective.size)[:, self.fitted]
-        self._prior_scores = objective.prior_scores(nearby, self._axes)
+        self._prior_scores = objective.prior_scores(self.structure.points[0], self._axes)
 
     def terms(self, theta: Floats, objective: PyMCObjective | None = None) -> Floats:
         """Each row's own log density, for these data or another objective's."""
         return (objective or self.objective).terms(theta)[0] * self._unscale
 
-    def fit(self, start: Floats, rule: Rule, rounds: int = ROUNDS) -> Maximum:
+    def fit(self, start: Floats, rule: Rule, rounds: int = MAX_ROUNDS) -> Maximum:
         """Find the nearest mode. Each round rescales θ, as its standard errors may change."""
-        maximum = Maximum(start, -np.inf, False)
-        for _ in range(rounds):
-            found = self._round(maximum.point, rule)
-            if not found.height > maximum.height + TOLERANCE:
-                return found if np.isfinite(found.height) else maximum
-            maximum = found
-        return maximum
+        return Maximum(*maximise_in_rounds(start, partial(self._whitened, rule), rounds=rounds))
 
     def basis(self, theta: Floats, rule: Rule) -> Floats:
         """Directions that are each about one standard error long, whatever the units."""
@@ -88,7 +79,7 @@ class ModeFinder:
         root = apply(scores.T @ scores, lambda values: values.clip(1e-10) ** -0.5)
         return self._axes / lengths @ root
 
-    def _round(self, center: Floats, rule: Rule) -> Maximum:
+    def _whitened(self, rule: Rule, center: Floats) -> Whitened[Floats]:
         objective, basis = self.objective, self.basis(center, rule)
 
         def surface(z: Floats) -> tuple[float, Floats]:
@@ -98,8 +89,4 @@ class ModeFinder:
             prior, prior_gradient = objective.prior_gradient(theta)
             return float(prior.sum() + self.counts @ values), (gradient + prior_gradient) @ basis
 
-        size = basis.shape[1]
-        steps = BASE_STEPS + 2 * size
-        with np.errstate(all="ignore"):
-            found = maximise(surface, np.zeros(size), np.eye(size), TOLERANCE, MAX_STEP, steps)
-        return found._replace(point=center + basis @ found.point)
+        return Whitened(surface, basis.shape[1], lambda z: center + basis @ z)

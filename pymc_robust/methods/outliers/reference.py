@@ -4,17 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.methods.outliers.modes import ModeFinder, discounting, selecting
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.refit.resampling import finite_start
+from pymc_robust.numerics.budgets import FEW_DRAWS
+from pymc_robust.refit.starts import finite_start
 from pymc_robust.refusal import Refusal, quoted
 
 # The reference is at least MARGIN below the median term, so that typical rows keep their weight.
 # A term SLACK ≈ log 10 below the reference has a weight of about 1/2. The margin is widened until
 # at most the share RARE of the terms of simulated data fall that low.
 MARGIN, RARE, SLACK = 2.0, 0.005, 2.3
-SIMULATIONS, MIN_SIMULATED = 40, 8000  # Data sets, and terms in all: 40 terms below RARE.
 PEAK_QUANTILE = 0.8  # Of a row's simulated terms. It stands in for the peak of its log density.
 MIN_DIFFERENCE = 1  # Smaller differences in log density, between modes or peaks, are ignored.
 RETAINED = 0.6  # The share of rows in the trimmed fit, which so resists up to 40% of outliers.
@@ -45,13 +44,13 @@ class Reference:
     multimodal: bool
 
 
-def find_reference(objective: PyMCObjective) -> Reference:
+def find_reference(finder: ModeFinder, seed: int) -> Reference:
     """Alternate between the levels and the mode, from the ordinary fit and from a trimmed one."""
-    finder, initial = ModeFinder(objective), finite_start(objective)
+    objective, initial = finder.objective, finite_start(finder.objective)
     ordinary = finder.fit(initial, selecting(np.ones(len(finder.counts)))).point
-    baseline = _baseline(finder, ordinary)
-    starts = ordinary, _trimmed(finder, ordinary, baseline)
-    found = [fixed for start in starts if (fixed := _fixed_point(finder, start, baseline))]
+    baseline = _baseline(finder, ordinary, seed)
+    starts = ordinary, _trimmed(finder, ordinary, baseline, seed)
+    found = [fixed for start in starts if (fixed := _fixed_point(finder, start, baseline, seed))]
     if not found:
         raise Refusal(
             f"The fit of {quoted(b.name for b in objective.rows.blocks)} collapses onto some of "
@@ -104,13 +103,14 @@ class _Baseline:
         return self.peaks + medians - self.margins
 
 
-def _baseline(finder: ModeFinder, theta: Floats) -> _Baseline:
+def _baseline(finder: ModeFinder, theta: Floats, seed: int) -> _Baseline:
     """Simulate the terms, so that a large variance or a modelled heavy tail is not an outlier."""
     objective, size = finder.objective, len(finder.counts)
-    baseline, rng = _Baseline(np.zeros(size), np.full(size, MARGIN)), np.random.default_rng(0)
+    baseline, rng = _Baseline(np.zeros(size), np.full(size, MARGIN)), np.random.default_rng(seed)
     if not objective.simulates_quickly():
         return baseline
-    count = max(SIMULATIONS, MIN_SIMULATED // size)
+    # Enough data sets for a row's quantiles, and for as many terms to fall below the share RARE.
+    count = max(FEW_DRAWS, round(FEW_DRAWS / RARE) // size)
     others = (objective.replicate(theta, rng) for _ in range(count))
     simulated = np.array([finder.terms(theta, other) for other in others])
     for where in objective.rows.slices:
@@ -125,7 +125,7 @@ def _baseline(finder: ModeFinder, theta: Floats) -> _Baseline:
     return baseline
 
 
-def _trimmed(finder: ModeFinder, ordinary: Floats, baseline: _Baseline) -> Floats:
+def _trimmed(finder: ModeFinder, ordinary: Floats, baseline: _Baseline, seed: int) -> Floats:
     """A fit to the rows that fit best, found as least trimmed squares is.
 
     A cluster of outliers can hide in the ordinary fit, but some small subsets are free of them.
@@ -139,7 +139,7 @@ def _trimmed(finder: ModeFinder, ordinary: Floats, baseline: _Baseline) -> Float
         total = finder.counts @ selecting(best_rows(theta))(finder.terms(theta))[0]
         return float(np.nan_to_num(total, nan=-np.inf))
 
-    rng, size, starts = np.random.default_rng(0), finder.fitted.sum(), [ordinary]
+    rng, size, starts = np.random.default_rng(seed), finder.fitted.sum(), [ordinary]
     for _ in range(SUBSETS if size <= MAX_SUBSET_PARAMETERS else 0):
         subset = np.zeros(len(finder.counts))
         subset[rng.choice(np.flatnonzero(finder.counts), 2 * size + 2, replace=False)] = 1
@@ -157,11 +157,11 @@ def _trimmed(finder: ModeFinder, ordinary: Floats, baseline: _Baseline) -> Float
 
 
 def _fixed_point(
-    finder: ModeFinder, theta: Floats, baseline: _Baseline
+    finder: ModeFinder, theta: Floats, baseline: _Baseline, seed: int
 ) -> tuple[Floats, Floats] | None:
     """Iterate the levels and the mode to a fixed point. None if the fit is degenerate."""
     for again in (False, True):
-        baseline = _baseline(finder, theta) if again else baseline
+        baseline = _baseline(finder, theta, seed) if again else baseline
         levels = baseline.levels(finder, theta)
         for _ in range(PASSES):
             theta = finder.fit(theta, discounting(levels)).point

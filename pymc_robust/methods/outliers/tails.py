@@ -14,16 +14,17 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs.base import group
 from pymc_robust.methods.outliers.modes import ModeFinder, discounting
-from pymc_robust.model.locals import find_locals
+from pymc_robust.model.structure import Structure
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import MIN_DRAWS
 from pymc_robust.refusal import Refusal, quoted
 
 # Values kept for each row, and data sets that they are chosen from. Together they leave a tenth of
 # a standard error of noise.
-VALUES, SIMULATIONS = 4, 100
+VALUES = 4
 # Rows with frequencies need more of both. One set serves this many repeats, with twice that noise.
 REPEATS_A_SET, MOST_SETS = 4, 250
 # A logistic function starts at least this far up its range, which bounds it by ten times its slope.
@@ -50,12 +51,11 @@ class Tails:
     middles: Floats
 
     @classmethod
-    def of(cls, finder: ModeFinder, theta: Floats, levels: Floats) -> Self:
+    def of(cls, finder: ModeFinder, theta: Floats, levels: Floats, seed: int) -> Self:
         """Simulate at θ. A value's chance of being kept is in proportion to the weight it loses."""
-        objective, rng, rule = finder.objective, np.random.default_rng(0), discounting(levels)
-        _check_shared(objective, theta)
+        objective, rng, rule = finder.objective, np.random.default_rng(seed), discounting(levels)
         sets = _sets(objective.rows.frequency)
-        shape, count = (VALUES * sets, len(levels)), SIMULATIONS * sets
+        shape, count = (VALUES * sets, len(levels)), MIN_DRAWS * sets
         values: dict[str, np.ndarray] = {}
         terms, lost = np.zeros(shape), np.zeros(shape)
         # Each kept value is the survivor of its own share of the data sets.
@@ -77,12 +77,13 @@ class Tails:
         return cls(values, heights, terms - scipy.special.logit(start))
 
 
-def _check_shared(objective: PyMCObjective, theta: Floats) -> None:
-    """Refuse rows with parameters of their own, which no one θ describes."""
-    rows = objective.rows
-    own = find_locals(objective, group(rows, np.arange(len(rows)), pd.RangeIndex(len(rows))), theta)
+def check_correctable(structure: Structure) -> None:
+    """Refuse rows with parameters of their own, which no one θ describes, or too many repeats."""
+    objective, rows = structure.objective, structure.objective.rows
+    _sets(rows.frequency)
+    own = structure.locals(group(rows, np.arange(len(rows)), pd.RangeIndex(len(rows))))
     if own.entries.sum() > MOST_OWN * rows.used.sum():
-        names = quoted(p.name for p in objective.parameters if own.entries[p.where].any())
+        names = quoted(p.name for p in objective.parameters_in(own.entries))
         raise Refusal(
             f"Each entry of {names} belongs to one row, as an imputed predictor does. The weights "
             "would then shrink the noise's scale, and that cannot be corrected. Use a heavy-tailed "

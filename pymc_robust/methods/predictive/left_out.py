@@ -1,6 +1,7 @@
 """Each row's mean under the fit without its unit."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,20 +9,22 @@ import pandas as pd
 import scipy
 
 from pymc_robust.designs import Grouping
-from pymc_robust.methods.sandwich.refits import Refits
 from pymc_robust.model.centring import models_own
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.draws import scattered
-from pymc_robust.numerics.importance import effective_share, good_k
+from pymc_robust.numerics.budgets import SOME_DRAWS, WORKING_CELLS
+from pymc_robust.numerics.draws import subset
+from pymc_robust.numerics.importance import HALF_EFFECTIVE, MAX_REFITS, effective_share, good_k
+from pymc_robust.refit.failures import seeds
+from pymc_robust.refit.weighted_chains import WeightedChains
+from pymc_robust.refit.workers import WorkerOptions, Workers
 from pymc_robust.refusal import Refusal
 
-# The terms are held at as many draws as fit in this many numbers (160 MB), and at least this many.
-CELLS, LEAST_DRAWS, MOST_ROWS = 20_000_000, 500, 200_000
-EVEN = 0.5  # Weights that keep this share of the draws effective have no tail to smooth.
-# Up to this many units are refitted, each by this many chains of this many draws. That leaves a
+MOST_ROWS = 200_000  # The terms are held at several hundred draws.
+# Each unit is refitted by this many chains of this many draws. That leaves a
 # seventh of the model's own noise in a mean, which adds 1% to a width.
-MOST_REFITS, CHAINS, LENGTH, BATCH = 200, 2, 25, 25
+CHAINS, LENGTH = 2, 25
+UNITS_AT_ONCE = 25  # Their chains run together, as one task.
 
 
 @dataclass(frozen=True)
@@ -45,26 +48,26 @@ class LeftOut:
     unreliable: pd.Index
 
     @classmethod
-    def of(cls, fit: Fit, grouping: Grouping, rng: np.random.Generator) -> Self:
+    def of(
+        cls, fit: Fit, grouping: Grouping, rng: np.random.Generator, options: WorkerOptions
+    ) -> Self:
         """`fit` may be in other coordinates than the model's own. The result is in those."""
         from arviz_stats.base import array_stats
 
         objective = fit.objective
-        count = max(CELLS // len(objective.rows), LEAST_DRAWS)
-        theta = fit.theta[scattered(len(fit.theta))[:count]]
-        logs = np.empty((len(theta), len(grouping)))
-        for row, point in zip(logs, theta, strict=True):
-            row[:] = -(grouping.sums @ objective.terms(point)[0])
+        count = max(WORKING_CELLS // len(objective.rows), SOME_DRAWS)
+        theta = subset(fit.theta, count)
+        logs = -(grouping.sums @ objective.terms_at(theta).T).T
         pareto = np.zeros(len(grouping))
-        for unit in np.flatnonzero(effective_share(logs) < EVEN):
+        for unit in np.flatnonzero(effective_share(logs) < HALF_EFFECTIVE):
             try:
                 # ArviZ takes a log-likelihood, and negates it.
                 logs[:, unit], pareto[unit] = array_stats.psislw(-logs[:, unit])
             except ValueError:  # The largest ratios are all the same, so they have no tail.
                 continue
         high = np.argsort(-pareto)[: (pareto > good_k(len(theta))).sum()]
-        worst, left = high[:MOST_REFITS], grouping.labels[high[MOST_REFITS:]]
-        refits = _refitted(fit, grouping, worst, theta, rng) if len(worst) else {}
+        worst, left = high[:MAX_REFITS], grouping.labels[high[MAX_REFITS:]]
+        refits = _refitted(fit, grouping, worst, theta, rng, options) if len(worst) else {}
         weights = scipy.special.softmax(logs, axis=0)
         return cls(grouping, models_own(objective, theta), weights, refits, left)
 
@@ -91,13 +94,27 @@ def check_rows(count: int) -> None:
 
 
 def _refitted(
-    fit: Fit, grouping: Grouping, units: Ints, theta: Floats, rng: np.random.Generator
+    fit: Fit,
+    grouping: Grouping,
+    units: Ints,
+    theta: Floats,
+    rng: np.random.Generator,
+    options: WorkerOptions,
 ) -> dict[int, Floats]:
-    refits, found = Refits.of(fit.objective, theta), dict[int, Floats]()
-    for part in np.array_split(units, len(units) // BATCH + 1):
-        weights = np.repeat(1 - grouping.sums[part].toarray(), CHAINS, axis=0)
-        starts = theta[rng.integers(len(theta), size=len(weights))]
-        drawn = refits.run(weights, starts, LENGTH, rng)[0].swapaxes(0, 1)
-        drawn = models_own(fit.objective, drawn.reshape(-1, theta.shape[1]))
-        found |= dict(zip(part, np.split(drawn, len(part)), strict=True))
-    return found
+    parts = np.array_split(units, len(units) // UNITS_AT_ONCE + 1)
+    job = partial(_without, WeightedChains.of(fit.objective, theta), grouping, theta)
+    with Workers(job, *options) as workers:
+        tasks = list(zip(parts, seeds(rng, len(parts)), strict=True))
+        drawn = workers.map_all(tasks, "Refits", [len(part) for part in parts])
+    every = models_own(fit.objective, np.vstack(drawn))
+    return dict(zip(units, np.split(every, len(units)), strict=True))
+
+
+def _without(
+    chains: WeightedChains, grouping: Grouping, theta: Floats, task: tuple[Ints, int]
+) -> Floats:
+    """Draws of the posterior without each of some units, one unit after another."""
+    units, rng = task[0], np.random.default_rng(task[1])
+    weights = np.repeat(1 - grouping.sums[units].toarray(), CHAINS, axis=0)
+    starts = theta[rng.integers(len(theta), size=len(weights))]
+    return np.vstack([*chains.run(weights, starts, LENGTH, rng)[0].swapaxes(0, 1)])

@@ -1,6 +1,6 @@
 """The public function."""
 
-import warnings
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
@@ -8,32 +8,33 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_robust.backends.pymc.bambi import is_bambi
+from pymc_robust.backends.pymc.evaluating.new_rows import bambi_rows, pymc_rows
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.outcome import NewRows, RowDistribution, distribution
 from pymc_robust.backends.pymc.fit import read_pymc_fit
-from pymc_robust.backends.pymc.new_rows import bambi_rows, pymc_rows
-from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.backends.pymc.outcome import NewRows, Outcome, distribution
+from pymc_robust.backends.pymc.reading.bambi import is_bambi
 from pymc_robust.designs import Design, Grouping, Units
 from pymc_robust.designs.base import group
 from pymc_robust.designs.columns import as_pandas
-from pymc_robust.designs.kernels import Identity, Strata
+from pymc_robust.designs.kernels import Identity
 from pymc_robust.designs.rows import Block
+from pymc_robust.methods.discrepancy.strata import Strata
 from pymc_robust.methods.predictive.left_out import LeftOut, check_rows
 from pymc_robust.methods.predictive.noise import Noise, described, trimmed
 from pymc_robust.methods.predictive.support import Ends, Support
 from pymc_robust.model.centring import centred
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit
-from pymc_robust.model.locals import find_locals
 from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.model.provenance import stamp
+from pymc_robust.model.structure.locals import find_locals
 from pymc_robust.model.units import read_units
 from pymc_robust.model.view import storable
 from pymc_robust.numerics.arrays import Floats, Seed, generator
+from pymc_robust.numerics.budgets import MIN_DRAWS, RESULT_CELLS
 from pymc_robust.progress import working
-from pymc_robust.refusal import Refusal, check_level, listing, quoted
+from pymc_robust.refit.workers import WorkerOptions, check_workers
+from pymc_robust.refusal import Refusal, check_level, listing, quoted, warn
 
-MOST_CELLS = 200_000_000  # Draws times new rows. That many take 1.6 GB.
-SOME_DRAWS = 100  # Of each fitted row. Pooled over rows, they show the model's own residuals.
 PART_CELLS = 200_000
 
 
@@ -47,6 +48,9 @@ def sample_predictive(
     model: Any = None,
     ci_prob: float | None = None,
     random_seed: Seed = None,
+    progressbar: bool = True,
+    cores: int | None = None,
+    executor: Executor | None = None,
 ) -> xr.DataTree:
     """Draw outcomes for new rows, with intervals that cover when the model's noise is wrong.
 
@@ -69,6 +73,8 @@ def sample_predictive(
         default, that of ArviZ's `rcParams`.
     random_seed : int or Generator, optional
         For the draws.
+    progressbar, cores, executor : optional
+        As in `sample_bootstrap`. Only the units that are refitted use other processes.
 
     Returns
     -------
@@ -95,12 +101,13 @@ def sample_predictive(
     """
     from arviz_base import rcParams
 
+    check_workers(cores, executor)
     level = check_level(rcParams["stats.ci_prob"] if ci_prob is None else ci_prob, "ci_prob")
     fit, rng = read_pymc_fit(idata, model, likelihood, discrete=True), generator(random_seed)
     objective, data = fit.objective, as_pandas(data)
     blocks = _blocks(objective, var_names)
     fit.refuse_dropped(design)
-    units = read_units(objective, design, fit.theta[0])
+    units = read_units(fit.structure, design)
     grouping = _left_out_together(fit, units, level)
     _check_size(len(fit.theta), len(objective.rows), data)
     rows: dict[str, NewRows] = {}
@@ -109,18 +116,18 @@ def sample_predictive(
         rows = {b.name: bambi_rows(model, objective, b, data, fit.posterior, seed) for b in blocks}
     elif data is not None:
         rows = {block.name: pymc_rows(objective, block, data) for block in blocks}
-    with working("Predicting"):
-        left_out, drawn = LeftOut.of(centred(fit), grouping, rng), {}
+    with working("Predicting", progressbar):
+        options = WorkerOptions(cores, executor, progressbar)
+        left_out, drawn = LeftOut.of(centred(fit), grouping, rng, options), {}
         for block in blocks:
-            new = Outcome(objective, block, fit.theta, rows.get(block.name))
+            new = RowDistribution(objective, block, fit.theta, rows.get(block.name))
             values = _predicted(new, block, left_out, level, rng)
             drawn[block.name] = _labelled(values.reshape(len(values), *new.shape), fit, block, data)
     if len(left_out.unreliable):
-        warnings.warn(
+        warn(
             f"Pareto k is too high for {len(left_out.unreliable)} more units than can be refitted "
             f"({listing(left_out.unreliable)}). Their residuals are too small, so the intervals "
-            "may be too narrow.",
-            stacklevel=2,
+            "may be too narrow."
         )
     attrs = stamp("sample_predictive", units.description, refitted=len(left_out.refits))
     attrs["unreliable"] = ", ".join(map(str, left_out.unreliable))
@@ -136,7 +143,7 @@ def sample_predictive(
 
 
 def _predicted(
-    new: Outcome, block: Block, left_out: LeftOut, level: float, rng: np.random.Generator
+    new: RowDistribution, block: Block, left_out: LeftOut, level: float, rng: np.random.Generator
 ) -> np.ndarray:
     """One row a draw, and one column a new row."""
     drawn = new.simulated(rng)
@@ -162,11 +169,11 @@ def _learnt(
     rng: np.random.Generator,
 ) -> tuple[Noise, Ends, bool]:
     """What the fitted rows show of the noise and of the support's ends, and if those are closed."""
-    rows, old = objective.rows, Outcome(objective, block, left_out.draws)
+    rows, old = objective.rows, RowDistribution(objective, block, left_out.draws)
     terms = np.r_[rows.slices[rows.blocks.index(block)]]
     used, drawn = rows.used[terms], old.simulated(rng)
     support, terms, drawn = Support.of(old, drawn[0]).rows(used), terms[used], drawn[:, used]
-    observed, some = objective.observed[block.name].ravel()[used].astype(float), drawn[:SOME_DRAWS]
+    observed, some = objective.observed[block.name].ravel()[used].astype(float), drawn[:MIN_DRAWS]
     closed = support.discrete or bool(np.any(support.reached(np.vstack([observed, some]))))
     support, found = replace(support, closed=closed), []
     for part in _parts(drawn):
@@ -228,9 +235,9 @@ def _check_size(draws: int, fitted: int, data: Any) -> None:
     check_rows(fitted)
     columns = data.values() if isinstance(data, dict) else [] if data is None else [data]
     count = max((len(x) for x in columns if np.ndim(x)), default=fitted)
-    if draws * count > MOST_CELLS:
+    if draws * count > RESULT_CELLS:
         raise Refusal(
-            f"{draws:,} draws of {count:,} rows are over the limit of {MOST_CELLS:,} values. "
+            f"{draws:,} draws of {count:,} rows are over the limit of {RESULT_CELLS:,} values. "
             "Predict the rows in parts."
         )
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.backends.draws.supports import Interval
-from pymc_robust.backends.pymc.outcome import Outcome
+from pymc_robust.backends.pymc.evaluating.outcome import RowDistribution
 from pymc_robust.numerics.arrays import Bools, Floats
 
 FAR = 1e6  # Relative to a row's value. A bound that is farther counts as none.
@@ -26,7 +26,7 @@ class Support:
     closed: bool = True
 
     @classmethod
-    def of(cls, outcome: Outcome, inside: Floats) -> Self:
+    def of(cls, outcome: RowDistribution, inside: Floats) -> Self:
         """The ends are where the log density stops being finite, so any distribution will do."""
         lower, upper = (_end(outcome, inside, side) for side in (-1, 1))
         return cls(lower, upper, outcome.discrete)
@@ -97,7 +97,7 @@ class Ends:
         return np.clip(moved, support.lower, support.upper, out=moved)
 
 
-def _end(outcome: Outcome, inside: Floats, side: int) -> Floats:
+def _end(outcome: RowDistribution, inside: Floats, side: int) -> Floats:
     size = 1 + np.abs(inside)
     outside = inside + side * FAR * size
     bounded = ~np.isfinite(outcome.logp(0, outside))

@@ -9,28 +9,27 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import at_eta, positive_eta, record
-from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.backends.pymc.tree import as_tree
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
-from pymc_robust.methods.rates.drift import drift, shrinkage
+from pymc_robust.engine import Adjusted, EtaTooSmall
+from pymc_robust.methods.rates.drift import drift
 from pymc_robust.methods.rates.learning_rate import ask, checked_rule, report, warn_of
 from pymc_robust.methods.rates.pilot import Pilot, Rule
-from pymc_robust.methods.sandwich.small_eta import TooFlat
+from pymc_robust.methods.rates.shrinkage import Untempered
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import CALIBRATED, stamp
 from pymc_robust.model.units import read_units
 from pymc_robust.numerics.arrays import Seed, generator
+from pymc_robust.numerics.budgets import MANY_DRAWS, MAX_PARAMETERS, SAMPLES_PER_PARAMETER
 from pymc_robust.refit.failures import seeds
-from pymc_robust.refit.nuts import Refit, refit
-from pymc_robust.refit.resampling import typical_point
+from pymc_robust.refit.nuts import MIN_CHAIN_DRAWS, Refit, refit
+from pymc_robust.refit.starts import structure_of
 from pymc_robust.refit.warm import Warm
 from pymc_robust.refit.workers import Workers
 from pymc_robust.refusal import Refusal, check_count, listing
 
-# A rule estimates D and V from the draws, so a fit has at least this many, and ten for each
-# parameter up to a cap on the cost. Each chain needs enough for R-hat.
-MIN_DRAWS, MAX_NEEDED_DRAWS, MIN_CHAIN_DRAWS = 1000, 5000, 250
 MAX_ETA_RATIO = 30  # A posterior at an η further off than this factor is a poor warm start.
 MAX_PILOTS = 5  # A pilot that is too flat is rerun with η raised by that factor, up to 30⁴ in all.
 
@@ -78,7 +77,8 @@ def sample_calibrated(
     DataTree
         As `pm.sample` gives. `attrs["eta"]` is the η of the draws, and the other functions read
         `model` at it. The `learning_rate` group has the rule's result, and along `round` the η
-        that each fit was `sampled` at and the one that it `proposed`.
+        that each fit was `sampled` at and the one that it `proposed`. The `status` group is as
+        `adjust` gives, and also marks what this η leaves too narrow.
 
     Examples
     --------
@@ -94,10 +94,11 @@ def sample_calibrated(
     eta = positive_eta(objective)
     # Refuse a bad design or name now, and not after the compile.
     if not as_simulator(design):
-        read_units(objective, design, typical_point(objective))
+        read_units(structure_of(objective), design)
     if var_names is not None:
         objective.entries(var_names)
-    least = max(MIN_DRAWS, min(10 * objective.size, MAX_NEEDED_DRAWS))
+    # A rule estimates D and V from the draws, so each fit has enough for a sandwich.
+    least = max(MANY_DRAWS, 2 * SAMPLES_PER_PARAMETER * min(objective.size, MAX_PARAMETERS))
     job = partial(_refit, objective, max(kept, -(-least // chains), MIN_CHAIN_DRAWS), chains)
 
     with Workers(job, cores, executor, progressbar) as workers:
@@ -120,11 +121,11 @@ def sample_calibrated(
             try:
                 choice = ask(rule, pilot)
                 break
-            except TooFlat:
+            except EtaTooSmall:
                 if not left:
                     raise
                 eta *= MAX_ETA_RATIO
-        rounds, first = [(eta, float(choice.eta))], pilot
+        rounds, untempered = [(eta, float(choice.eta))], Untempered.of(pilot)
         for number in range(max_rounds):
             # After two full steps what is left is noise or a cycle, which shorter steps average.
             step = (choice.eta / eta) ** (1 / max(number, 1))
@@ -132,7 +133,7 @@ def sample_calibrated(
             if not choice.final and (fault := drift(pilot, eta)):
                 raise Refusal(fault)
             run, pilot = sample(eta, run.warm if 1 / MAX_ETA_RATIO < step < MAX_ETA_RATIO else None)
-            if not choice.final and (fault := shrinkage(first, pilot)):
+            if untempered and not choice.final and (fault := untempered.fault(pilot)):
                 raise Refusal(fault)
             choice = choice if choice.final else ask(rule, pilot)
             rounds.append((eta, float(choice.eta)))
@@ -157,7 +158,16 @@ def sample_calibrated(
     tree["learning_rate"] = rate.dataset.assign(
         sampled=("round", sampled), proposed=("round", proposed)
     )
-    return tree
+    return _judged(pilot, list(map(str, tree["posterior"].data_vars))).marked(tree)
+
+
+def _judged(pilot: Pilot, names: list[str]) -> Adjusted:
+    """The last fit's statuses. An entry is corrected only if it is as wide as `adjust` would be."""
+    try:
+        return pilot.stretch.reporting(names).draw().as_plain()
+    except Refusal:
+        # Rules such as SafeBayes serve where there is no sandwich.
+        return Adjusted.unmoved(replace(pilot.fit, reported=tuple(names)), pilot.units, "unchecked")
 
 
 def _refit(

@@ -1,7 +1,7 @@
 """General posterior calibration: the η at which intervals cover in bootstrap samples."""
 
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from numbers import Real
 from typing import cast
 
@@ -9,26 +9,23 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from pymc_robust.backends.pymc.batch import batch_density
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs import Design, Independent
 from pymc_robust.designs.small_sample import MIN_DOF
 from pymc_robust.methods.rates.information import NO_SANDWICH
 from pymc_robust.methods.rates.particles import Lost
 from pymc_robust.methods.rates.pilot import Choice, Pilot, check_movable, particles
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.budgets import SOME_DRAWS
 from pymc_robust.numerics.hamiltonian import Hamiltonian, fitted_root
 from pymc_robust.numerics.linalg import quadratic
 from pymc_robust.numerics.tails import t_factor
 from pymc_robust.refit.failures import seeds
 from pymc_robust.refusal import Refusal, check_count, quoted
 
-# Draws of the full data's posterior, which give its mean to a twentieth of an sd.
-PARTICLES = 500
 # The resamples whose chains move together in one task.
 BATCH = 100
-# Trajectories that are discarded at a chain's start, and the most by which it is then thinned.
-WARM_UP, MOST_THINNING = 15, 8
+MOST_THINNING = 8  # A chain that mixes slowly is run up to this many times as long, and thinned.
 # A chain of the default length then has about 30 effective draws.
 STICKY = 0.55
 
@@ -89,7 +86,7 @@ class Coverage:
         check_movable(objective, "Coverage")
         weights = _resamples(pilot, self.resamples)
         entries, allowance = _calibrated(pilot, self.prob)
-        full = particles(objective, pilot.some_draws(PARTICLES), 1.0, seeds(rng, 1)[0])
+        full = particles(objective, pilot.some_draws(SOME_DRAWS), 1.0, seeds(rng, 1)[0])
         # The search stops at the first η within tolerance, so it starts on the safe side.
         eta, steps, fault = 1 / pilot.information.cautious_eigenvalue, [], None
         for step in range(self.max_steps):
@@ -98,7 +95,9 @@ class Coverage:
                 full.travel(np.full(len(objective.rows), ratio))
             except Lost as error:
                 raise Refusal(f"`Coverage` failed at η = {eta:.3g}: {error}.") from error
-            root = fitted_root(full.theta, full.density(full.theta, full.weights)[1])
+            root = fitted_root(
+                full.theta, objective.interpreted_density(full.theta, full.weights)[1]
+            )
             job = _Chains(objective, full.theta, root, entries, self.draws)
             batches = np.split(ratio * weights, range(BATCH, len(weights), BATCH))
             tasks = list(zip(batches, seeds(rng, len(batches)), strict=True))
@@ -136,17 +135,17 @@ class _Chains:
 
     def __call__(self, task: tuple[Floats, int]) -> Floats:
         weights, rng = task[0], np.random.default_rng(task[1])
-        chain = Hamiltonian(rng).run(
-            lambda theta: batch_density(self.objective, theta, weights),
-            rng.choice(self.theta, len(weights)),
-            self.root,
+        sampler, density = (
+            Hamiltonian(rng),
+            partial(self.objective.interpreted_density, weights=weights),
         )
-        points = (theta[:, self.entries] for theta, _ in islice(chain, WARM_UP, None))
-        kept = np.array(list(islice(points, self.draws)))
+        trace = sampler.sample(density, rng.choice(self.theta, len(weights)), self.root, self.draws)
+        kept = trace.theta[..., self.entries]
         while _stickiness(kept[:: len(kept) // self.draws]) > STICKY * 0.8:
             if len(kept) == MOST_THINNING * self.draws:
                 break
-            kept = np.concatenate([kept, list(islice(points, len(kept)))])
+            trace = sampler.advance(density, trace.last, self.root, len(kept))
+            kept = np.concatenate([kept, trace.theta[..., self.entries]])
         return kept[:: len(kept) // self.draws]
 
 
@@ -155,9 +154,7 @@ def _resamples(pilot: Pilot, count: int) -> Floats:
     units = pilot.units
     resampler = cast(Design, pilot.design or Independent()).resampler(units)
     problem = pilot.information.estimate.problem
-    if names := [
-        p.name for p in problem.objective.parameters if problem.locals[0].entries[p.where].any()
-    ]:
+    if names := [p.name for p in problem.objective.parameters_in(problem.locals[0].entries)]:
         raise Refusal(
             f"{quoted(names)} has an effect for each unit of the design, and a unit that is drawn "
             "twice would need two. Use `pmr.adjust`, or the default rule."
@@ -169,7 +166,7 @@ def _resamples(pilot: Pilot, count: int) -> Floats:
 def _calibrated(pilot: Pilot, prob: float) -> tuple[Ints, Floats]:
     """The entries of θ to cover, and by how much `adjust` would outdo a bootstrap's width."""
     estimate = pilot.information.estimate
-    known = ~np.isin(estimate.kept, NO_SANDWICH)
+    known = ~np.isin(estimate.caveats.reasons, NO_SANDWICH)
     axes = estimate.frame.axes[:, known]
     plain = quadratic(estimate.plain - estimate.prior - estimate.degenerate, axes)
     wider = np.sqrt(quadratic(estimate.estimated_width, axes) / plain.clip(1e-300)).clip(1)

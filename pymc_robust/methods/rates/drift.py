@@ -4,17 +4,14 @@ The other parameters' volume grows with the scale, and tempering leaves less to 
 flat priors the posterior at last has no finite mass. Laplace's method shows that with no sampling.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 
 from pymc_robust.methods.rates.pilot import Pilot
-from pymc_robust.methods.sandwich.quantities import Quantities, is_continuous
-from pymc_robust.model.effects import find_group_effects, is_pooled
 from pymc_robust.model.objective import Objective
-from pymc_robust.model.parameters import as_names
 from pymc_robust.model.surface import surface
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import local_curvature
@@ -31,10 +28,6 @@ REPORTED, OTHER = 3, 9
 LEAST_FALL = 1 / 3
 # Each candidate costs two Hessians, so only small variables are tried, and only this many entries.
 MOST_ENTRIES = 10
-# A tempered 95% interval must hold the untempered 80% one. At equal widths it then covers 90%.
-HELD, HOLDING = (0.1, 0.9), (0.025, 0.975)
-# They are read from this many draws, or fewer on large data, to evaluate about `CELLS` numbers.
-DRAWS, LEAST_DRAWS, CELLS = 1000, 400, 10_000_000
 STEP = 1  # For the curvature, in the pilot's sds. A long step averages over kinks.
 
 
@@ -63,33 +56,6 @@ def drift(pilot: Pilot, eta: float) -> str | None:
         f"{objective.size} parameters. The posterior of {quoted(objective.names[drifting])} would "
         "then drift far from the estimate, or be improper. Use `pmr.adjust`, which gives each "
         "parameter its own width, or name only those that matter with `var_names`."
-    )
-
-
-def shrinkage(first: Pilot, latest: Pilot) -> str | None:
-    """What tempering has done to a multilevel model, if it has thrown some quantity off.
-
-    Group effects' prior is not tempered, so they shrink, and a rule then asks for a smaller η yet.
-    """
-    objective, point = first.fit.objective, first.fit.theta[0]
-    if objective.rows.has("loss") or not latest.eta < first.eta == 1:
-        return None
-    if not any(is_pooled(objective, point, p) for p in find_group_effects(objective, point)):
-        return None
-    quantities = Quantities.of(replace(first.fit, reported=tuple(objective.derived)))
-    before, after = (
-        quantities.at(pilot.some_draws(min(DRAWS, CELLS // quantities.width + LEAST_DRAWS)))
-        for pilot in (first, latest)
-    )
-    (low, high), (lower, upper) = np.quantile(before, HELD, 0), np.quantile(after, HOLDING, 0)
-    missed = quantities.names[((low < lower) | (upper < high)) & is_continuous(before)]
-    named = quantities.names if first.var_names is None else as_names(first.var_names, "var_names")
-    if not (names := dict.fromkeys(missed[np.isin(missed, named)])):
-        return None
-    return (
-        f"At η = {latest.eta:.3g} the intervals of {quoted(names)} no longer hold the untempered "
-        "fit, because tempering shrinks group effects and their scale. Use `pmr.adjust`, or name "
-        "only the parameters that matter with `var_names`."
     )
 
 

@@ -8,14 +8,11 @@ from typing import Self
 import numpy as np
 import scipy
 
-from pymc_robust.designs.small_sample import check_dof
-from pymc_robust.methods.sandwich.allowance import INFORMED
-from pymc_robust.methods.sandwich.degenerate import REASONS
-from pymc_robust.methods.sandwich.notes import borrowed_note
-from pymc_robust.methods.sandwich.result import Estimate
+from pymc_robust.designs.small_sample import MIN_DATA_SHARE, check_dof
+from pymc_robust.engine import Estimate, Status
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import regress
-from pymc_robust.numerics.draws import scattered
+from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.linalg import complement, positive_part, quadratic, span
 from pymc_robust.refusal import Refusal, quoted
 
@@ -48,10 +45,12 @@ class Information:
         _refuse_singular(estimate, informed)
         check_dof(estimate.dof, units.description)
         if not informed.size:
-            reasons = "; ".join(dict.fromkeys(REASONS[why] for why in estimate.kept if why))
+            reasons = "; ".join(
+                dict.fromkeys(Status.explain(why) for why in estimate.caveats.reasons if why)
+            )
             raise Refusal(
                 f"V is singular along {quoted(estimate.names)}, so no learning rate follows: "
-                f"{reasons or REASONS['untouched']}. Check the data and the model."
+                f"{reasons or Status.explain('untouched')}. Check the data and the model."
             )
         if not (directions := _responsive(estimate, informed)).size:
             raise Refusal(
@@ -105,7 +104,7 @@ class Information:
         # Satterthwaite's degrees of freedom: the prior's share of the variance is known exactly.
         dof = estimate.dofs / (estimated / real).clip(1e-6) ** 2
         reach = scipy.special.ndtri((1 + prob) / 2) * np.sqrt(claimed / real)
-        unknown = np.isin(estimate.kept, NO_SANDWICH) | estimate.borrowed
+        unknown = np.isin(estimate.caveats.reasons, NO_SANDWICH) | estimate.caveats.borrowed
         return np.where(unknown, np.nan, 2 * scipy.special.stdtr(dof, reach) - 1)
 
     def notes(self, eta: float) -> Iterator[str]:
@@ -119,10 +118,9 @@ class Information:
                 "`pmr.sample_calibrated` measures it there."
             )
         for reason in NO_SANDWICH:
-            if labels := estimate.names[estimate.kept == reason].tolist():
-                yield f"{quoted(labels)} has no say in η: {REASONS[reason]}."
-        if note := borrowed_note(estimate.names[estimate.borrowed].tolist()):
-            yield note
+            if labels := estimate.names[estimate.caveats.reasons == reason].tolist():
+                yield f"{quoted(labels)} has no say in η: {Status.explain(reason)}."
+        yield from Status.borrowed_notes(estimate.names[estimate.caveats.borrowed])
         if self.fixed.size:
             yield (
                 f"{_named(estimate, self.fixed)} has no say in η, as the group effects' prior sets "
@@ -136,12 +134,12 @@ class Information:
 def _informed(estimate: Estimate) -> Floats:
     """The directions that the data inform, at the pilot's η or at the one that they lead to."""
     shares, vectors = np.linalg.eigh(estimate.sensitivity)
-    clear = shares > max(INFORMED * shares[-1], 1e-10)
+    clear = shares > max(MIN_DATA_SHARE * shares[-1], 1e-10)
     if (
         clear.any()
         and (top := (quadratic(estimate.variability, vectors) / shares)[clear].max()) > 0
     ):
-        clear |= (shares > INFORMED * top) & (shares > 1e-6 * shares[-1])
+        clear |= (shares > MIN_DATA_SHARE * top) & (shares > 1e-6 * shares[-1])
     return vectors[:, clear]
 
 
@@ -149,7 +147,7 @@ def _refuse_singular(estimate: Estimate, informed: Floats) -> None:
     sensitivity, variability = (
         informed.T @ matrix @ informed for matrix in (estimate.sensitivity, estimate.variability)
     )
-    lone = estimate.kept == "single unit"
+    lone = estimate.caveats.reasons == "single unit"
     flat = estimate.frame.axes[:, lone]
     if informed.size:
         values, vectors = scipy.linalg.eigh(variability, sensitivity)
@@ -175,7 +173,7 @@ def _responsive(estimate: Estimate, informed: Floats) -> Floats:
     objective, theta = problem.objective, problem.fit.theta
     if len(problem.targets) == objective.size:
         return informed
-    theta = theta[scattered(len(theta))[: max(400, 8 * frame.size)]]
+    theta = subset(theta, max(400, 8 * frame.size))
     gradients = np.array([objective.gradient(point)[1] for point in theta]) @ frame.basis
     own = positive_part(regress(frame.coordinates(theta), gradients).hessian())
     shares, vectors = scipy.linalg.eigh(

@@ -1,6 +1,5 @@
 """The learning rate that a rule chooses from a fit."""
 
-import warnings
 from concurrent.futures import Executor
 from dataclasses import replace
 from numbers import Real
@@ -21,7 +20,7 @@ from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Seed, generator
 from pymc_robust.progress import working
 from pymc_robust.refit.workers import check_workers
-from pymc_robust.refusal import Refusal
+from pymc_robust.refusal import Refusal, warn
 
 # Directions whose widths differ by less are served well enough by one η.
 LEAST_SPREAD = 1.3
@@ -166,7 +165,7 @@ def warn_of(choice: Choice, result: LearningRate) -> None:
     """Warn of a fault, and show the path."""
     if choice.fault:
         path = f"\n{result.path.to_string(index=False)}" if len(result.path) else ""
-        warnings.warn(f"{choice.fault}{path}", stacklevel=3)
+        warn(f"{choice.fault}{path}")
 
 
 def _misfit(information: Information) -> str | None:

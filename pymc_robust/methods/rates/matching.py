@@ -5,11 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_robust.methods.rates.pilot import Pilot
-from pymc_robust.methods.sandwich.small_eta import SHRINKS_EFFECTS, offsets
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal
-
-MOST_MOVE = 0.5  # In sds. An interval that is further off centre covers under 92%.
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Conservative:
     def __call__(self, pilot: Pilot) -> float:
         """Choose η."""
         eta = 1 / pilot.information.cautious_eigenvalue
-        if pilot.var_names is None and _shrinks_effects(pilot, eta):
+        if pilot.var_names is None and pilot.information.estimate.shrinks_effects(eta):
             raise Refusal(
                 f"The other parameters need η = {eta:.2g}, which would shrink the group effects "
                 "and their scale until those intervals miss. Use `pmr.adjust`, or name only the "
@@ -100,19 +97,6 @@ class Spectral:
     def __call__(self, pilot: Pilot) -> float:
         """Choose η."""
         return float(np.linalg.norm(_godambe(pilot), 2) / np.linalg.norm(pilot.sensitivity, 2))
-
-
-def _shrinks_effects(pilot: Pilot, eta: float) -> bool:
-    """Whether `eta` would throw off the scale of group effects. A loss's η has no natural size."""
-    problem = pilot.information.estimate.problem
-    if problem.objective.rows.has("loss") or eta >= 1:
-        return False
-    if eta < SHRINKS_EFFECTS and pilot.information.fixed.size:
-        return True
-    if not len(scales := problem.targets[problem.hyperparameters]):
-        return False
-    moves = pilot.eta * (1 / eta - 1) * offsets(problem) / problem.fit.theta.std(axis=0)
-    return bool(moves[scales].max() > MOST_MOVE)
 
 
 def _godambe(pilot: Pilot) -> Floats:

@@ -2,20 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import scipy
 
-from pymc_robust.backends.pymc.batch import batch_density, batch_terms
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.hamiltonian import Hamiltonian, fitted_root
-from pymc_robust.numerics.importance import effective_share
+from pymc_robust.numerics.hamiltonian import Hamiltonian, State, fitted_root
+from pymc_robust.numerics.importance import HALF_EFFECTIVE, largest_step
 from pymc_robust.refusal import Refusal
 
-MIN_EFFECTIVE_SHARE = 0.5  # The usual threshold for resampling in sequential Monte Carlo.
-FRACTIONS = 0.75 ** np.arange(80)  # The shares of the remaining change that a stage may make.
 MAX_STAGES = 200  # Ends the search when the posterior is improper.
 # After resampling, moves stop at this count or this autocorrelation. Both trade mixing for time.
 MAX_MOVES, MAX_AUTOCORRELATION = 3, 0.5
@@ -43,22 +39,17 @@ class Particles:
     sampler: Hamiltonian
     autocorrelations: tuple[float, ...] = ()
 
-    def density(self, theta: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """The log posterior and its gradient at each row of `theta`."""
-        return batch_density(self.objective, theta, weights)
-
     def travel(self, weights: Floats, terms: Floats | None = None) -> None:
         """Move to new weights by reweighting, resampling and HMC. Pass `terms` if known."""
         for _ in range(MAX_STAGES):
             change = weights - self.weights
             if not (changed := change != 0).any():
                 return
-            terms = batch_terms(self.objective, self.theta) if terms is None else terms
+            terms = self.objective.terms_at(self.theta) if terms is None else terms
             with np.errstate(all="ignore"):
                 log_ratios = terms[:, changed] @ change[changed]
             log_ratios = np.where(np.isfinite(log_ratios), log_ratios, -1e300)
-            enough = effective_share(log_ratios[:, None] * FRACTIONS) >= MIN_EFFECTIVE_SHARE
-            fraction = float(FRACTIONS[enough.argmax() if enough.any() else -1])
+            fraction = largest_step(log_ratios, HALF_EFFECTIVE)
             self.weights = weights if fraction == 1 else self.weights + fraction * change
             self._resample(fraction * log_ratios)
             self.move(MAX_MOVES if fraction == 1 else 1)
@@ -71,21 +62,18 @@ class Particles:
         Each half has a mass matrix that is fitted to the other. One that was fitted to the draws
         that it moves would not leave the posterior as it is, and would bias every mean.
         """
-        density = partial(self.density, weights=self.weights)
-        halves = np.array_split(self.theta, 2)
+        density = partial(self.objective.interpreted_density, weights=self.weights)
+        halves = [State.at(density, own) for own in np.array_split(self.theta, 2)]
         with np.errstate(all="ignore"):
-            roots = [fitted_root(own, np.nan_to_num(density(own)[1])) for own in halves]
-        runs = map(partial(self.sampler.run, density), halves, reversed(roots))
-        chain = (
-            [np.concatenate(parts) for parts in zip(*both, strict=True)]
-            for both in zip(*runs, strict=True)
-        )
-        start = _standardised(np.column_stack(next(chain)))
-        for theta, value in islice(chain, most):
-            left = (start * _standardised(np.column_stack([theta, value]))).mean(axis=0).max()
+            roots = [fitted_root(own.theta, np.nan_to_num(own.gradient)) for own in halves]
+        start = _standardised(halves)
+        for _ in range(most):
+            halves = list(map(partial(self.sampler.tune, density), halves, reversed(roots)))
+            left = (start * _standardised(halves)).mean(axis=0).max()
             if not left > MAX_AUTOCORRELATION:
                 break
-        self.theta, self.autocorrelations = theta, (*self.autocorrelations, float(left))
+        self.theta = np.vstack([own.theta for own in halves])
+        self.autocorrelations = (*self.autocorrelations, float(left))
 
     def _resample(self, log_weights: Floats) -> None:
         """Systematic resampling, which keeps the draws in order."""
@@ -94,7 +82,9 @@ class Particles:
         self.theta = self.theta[picks.clip(max=len(self.theta) - 1)]
 
 
-def _standardised(values: Floats) -> Floats:
+def _standardised(states: list[State]) -> Floats:
+    """All the draws, with their log densities as a last column."""
+    values = np.vstack([np.column_stack([own.theta, own.logp]) for own in states])
     with np.errstate(all="ignore"):
         standard = (values - values.mean(axis=0)) / values.std(axis=0)
     if not np.isfinite(standard).all():

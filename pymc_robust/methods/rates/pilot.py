@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs import Units
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
+from pymc_robust.engine import StretchRoute, estimate, prepare
 from pymc_robust.methods.rates.information import Information
 from pymc_robust.methods.rates.particles import Particles
-from pymc_robust.methods.sandwich.estimate import estimate_under
-from pymc_robust.methods.sandwich.stretched import checked_draws
-from pymc_robust.model.centring import centred
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.units import read_units
@@ -116,21 +114,23 @@ class Pilot:
         return self.information.eigenvalues
 
     @cached_property
-    def information(self) -> Information:
-        """D and V, in coordinates that whiten the posterior."""
+    def stretch(self) -> StretchRoute:
+        """The fit's sandwich, and the draws that have it. It is refused if those fail their check."""
         simulator = as_simulator(self.design)
         # Matching a true posterior moves the centre too, which no η does. Only V is wanted.
         design = replace(simulator, statistic=None) if simulator else self.design
-        estimate = estimate_under(
-            centred(self.fit, design), design, self.var_names, random_seed=self.rng
-        )
-        checked_draws(estimate)
-        return Information.of(estimate)
+        fit = prepare(self.fit, design)
+        return StretchRoute.of(estimate(fit, design, self.var_names, random_seed=self.rng))
+
+    @cached_property
+    def information(self) -> Information:
+        """D and V, in coordinates that whiten the posterior."""
+        return Information.of(self.stretch.estimate)
 
     @cached_property
     def units(self) -> Units:
         """The design's units. A simulator has none, and is refused."""
-        return read_units(self.fit.objective, self.design, self.fit.theta[0])
+        return read_units(self.fit.structure, self.design)
 
     def map(self, job: Callable[[Any], Any], tasks: Sequence[Any], title: str) -> list[Any]:
         """Run `job` on each task, with the caller's workers and progress bar."""

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from pymc_robust.backends.pymc.batch import batch_terms
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.designs import Grouping
-from pymc_robust.methods.rates.particles import MIN_EFFECTIVE_SHARE, Lost
+from pymc_robust.methods.rates.particles import Lost
 from pymc_robust.methods.rates.pilot import particles
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.importance import effective_share
+from pymc_robust.numerics.importance import HALF_EFFECTIVE, effective_share
 
 BATCHES = 25  # For batch-means errors, which this many give to within 15%.
 MAX_AHEAD = 500  # The most units that one reweighting scores, which bounds its memory.
@@ -66,14 +65,14 @@ class Prequential:
         totals, seen, terms = np.zeros(BATCHES), self.skip, None
         while seen < len(self.order):
             draws.travel(self._weights(eta, seen), terms)
-            terms = batch_terms(self.objective, draws.theta)
+            terms = self.objective.terms_at(draws.theta)
             units = self.order[seen : seen + MAX_AHEAD]
             losses = self.losses(terms, units)
             if not np.isfinite(losses[:, 0]).all():
                 raise Lost(f"the loss of unit {self.grouping.labels[units[0]]} is not finite")
             # Score the next units by importance sampling, while enough draws stay effective.
             log_weights = -eta * np.pad(losses[:, :-1].cumsum(axis=1), ((0, 0), (1, 0)))
-            usable = effective_share(log_weights) >= MIN_EFFECTIVE_SHARE
+            usable = effective_share(log_weights) >= HALF_EFFECTIVE
             usable &= np.isfinite(losses).all(axis=0)
             count = int(np.argmin([*usable, False]))
             weights = scipy.special.softmax(log_weights[:, :count], axis=0)
@@ -97,7 +96,7 @@ class Prequential:
             means = _by_batch(own[:, None], theta)
             centre = means.mean(axis=0)
             points = np.vstack([centre, centre + step * (means - centre)])
-            losses = self.losses(batch_terms(self.objective, points), unit[None])[:, 0]
+            losses = self.losses(self.objective.terms_at(points), unit[None])[:, 0]
             around = losses[1:].mean()
             totals += 2 * losses[0] - around + (losses[1:] - around) / step
         return totals

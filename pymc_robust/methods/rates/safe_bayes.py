@@ -7,9 +7,10 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from pymc_robust.backends.pymc.batch import batch_terms, prior_draws
+from pymc_robust.backends.pymc.evaluating.prior import prior_draws
 from pymc_robust.designs import Serial
-from pymc_robust.designs.kernels import Identity, Strata
+from pymc_robust.designs.kernels import Identity
+from pymc_robust.methods.discrepancy.strata import Strata
 from pymc_robust.methods.rates.pilot import MAX_MOVED_TERMS, Choice, Pilot, check_movable
 from pymc_robust.methods.rates.prequential import BATCHES, Prequential, Total
 from pymc_robust.numerics.arrays import Floats, Ints
@@ -176,7 +177,7 @@ class SafeBayes:
 
 def _is_vague(job: Prequential, prior: Floats) -> bool:
     with np.errstate(all="ignore"):
-        losses = job.losses(batch_terms(job.objective, prior), job.order[:VAGUE_UNITS])
+        losses = job.losses(job.objective.terms_at(prior), job.order[:VAGUE_UNITS])
         return not losses.var(axis=0).mean() < VAGUE_SD**2
 
 

@@ -11,7 +11,7 @@ from rich.progress import track
 
 from pymc_robust.methods.rho.contest import Contest, Points
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.draws import split_rhat
+from pymc_robust.numerics.draws import UNMIXED_RHAT, rhat
 from pymc_robust.refusal import Refusal, quoted
 
 SEARCHERS, MOST_GENERATIONS = 40, 400
@@ -25,7 +25,7 @@ OFFERED, LONGEST = 200, 3
 # The chains are ready after this many rounds in which new rivals change their log densities by an
 # sd of under this many nats, which moves an sd by a few per cent.
 QUIET_ROUNDS, QUIET = 3, 0.1
-MAX_RHAT, LEAST_KEPT = 1.2, 10  # R-hat is noisy on so few draws a chain.
+LEAST_KEPT = 10  # Each chain keeps at least this many draws, so that it has an R-hat.
 
 
 def search(contest: Contest, starts: Floats, rng: np.random.Generator) -> Points:
@@ -71,7 +71,7 @@ def sample(
         chains = _moved(contest, chains, rivals, moves, rng)
         kept.append(chains.theta)
     ranks = scipy.stats.rankdata(np.vstack(kept), axis=0).reshape(len(kept), CHAINS, -1)
-    if not (split_rhat(ranks.swapaxes(0, 1)) < MAX_RHAT).all():
+    if not (rhat(ranks.swapaxes(0, 1)) < UNMIXED_RHAT).all():
         raise Refusal(
             f"The chains of {names} have not mixed. If the ρ-posterior has several modes, as a "
             "mixture's has, add a constraint that picks one."

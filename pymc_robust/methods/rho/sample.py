@@ -4,22 +4,23 @@ from typing import Any
 
 import xarray as xr
 
-from pymc_robust.backends.pymc.batch import prior_draws
-from pymc_robust.backends.pymc.likelihood import improper_priors
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.prior import prior_draws
+from pymc_robust.backends.pymc.reading.likelihood import improper_priors
 from pymc_robust.backends.pymc.tree import as_tree, stored_names
+from pymc_robust.engine import Statuses
 from pymc_robust.methods.rho.contest import Contest
 from pymc_robust.methods.rho.population import sample, search
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Floats, Seed, generator
+from pymc_robust.numerics.budgets import SOME_DRAWS
 from pymc_robust.progress import working
 from pymc_robust.refusal import Refusal, check_count, quoted
 
 # The supremum is over a few hundred points, which cover no more dimensions than this. At this many
 # rows a fit takes minutes.
 MAX_PARAMETERS, MAX_ROWS = 5, 20_000
-STARTS = 400  # Draws of the prior.
 
 
 def sample_rho(
@@ -49,7 +50,7 @@ def sample_rho(
     Returns
     -------
     DataTree
-        As `pm.sample` gives, with one chain.
+        As `pm.sample` gives, with one chain. Its `status` group has every entry as uncorrected.
 
     References
     ----------
@@ -72,7 +73,9 @@ def sample_rho(
         found = search(contest, _starts(objective, rng), rng)
     theta = sample(contest, found, draws, rng, progressbar)
     attrs = stamp("sample_rho", "independent rows")
-    return as_tree(objective, theta[None], attrs, {}, rng, var_names)
+    tree = as_tree(objective, theta[None], attrs, {}, rng, var_names)
+    tree["status"] = Statuses.uniform_group(tree["posterior"].to_dataset(), "believed")
+    return tree
 
 
 def _check(objective: PyMCObjective) -> None:
@@ -98,7 +101,7 @@ def _check(objective: PyMCObjective) -> None:
 
 def _starts(objective: PyMCObjective, random_seed: Seed) -> Floats:
     """Draws of the prior. Where it cannot be drawn, points at all scales about PyMC's start."""
-    if (found := prior_draws(objective, STARTS, random_seed)) is not None:
+    if (found := prior_draws(objective, SOME_DRAWS, random_seed)) is not None:
         return found
     rng = generator(random_seed)
-    return objective.start + rng.standard_cauchy((STARTS, objective.size))
+    return objective.start + rng.standard_cauchy((SOME_DRAWS, objective.size))

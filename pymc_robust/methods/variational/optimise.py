@@ -4,18 +4,15 @@ import numpy as np
 
 from pymc_robust.methods.variational.renyi import MORE_POINTS, Loss, mirrored_noise
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import WORKING_CELLS
 from pymc_robust.numerics.derivatives import regress
 from pymc_robust.numerics.linalg import apply
-from pymc_robust.numerics.maximise import maximise
-from pymc_robust.refit.resampling import finite_start
+from pymc_robust.numerics.whitened_maximum import Whitened, maximise_in_rounds
+from pymc_robust.refit.starts import finite_start
 from pymc_robust.refusal import Refusal, quoted
 
 # Mirrored pairs of draws: this many, and one more for each parameter. Then twice as many each time.
 PAIRS, MOST_DOUBLINGS = 32, 5
-MOST_CELLS = 20_000_000  # Draws times rows. Beyond it they are not doubled again.
-# The coordinates are set again after this many steps, of at most this length in sds.
-MOST_ROUNDS, STEPS, LONGEST = 40, 30, 3
-TOLERANCE = 0.01  # In sds, and in log sds.
 # Fresh draws may move a mean by this many sds, and an sd by this share.
 AGREEMENT = 0.05
 FIRST_SDS = 0.1 ** np.arange(1, 9)  # The first that gives a finite objective is the start.
@@ -42,7 +39,7 @@ def best_normal(loss: Loss, rng: np.random.Generator) -> tuple[Floats, Floats]:
         moved = np.maximum(np.abs(mean - before) / sds, np.abs(np.log(sds / old))) > AGREEMENT
         if not moved.any():
             return mean, root
-        if len(noise) * max(len(objective.rows), MORE_POINTS * objective.size) > MOST_CELLS:
+        if len(noise) * max(len(objective.rows), MORE_POINTS * objective.size) > WORKING_CELLS:
             break
     raise Refusal(
         f"The variational fit has not converged: {quoted(objective.names[moved])} still moves with "
@@ -61,18 +58,15 @@ def _advice(alpha: float) -> str:
 
 
 def _minimised(loss: Loss, noise: Floats, mean: Floats, root: Floats) -> tuple[Floats, Floats]:
-    origin, identity = np.zeros(loss.size), np.eye(loss.size)
-    with np.errstate(all="ignore"):
-        for _ in range(MOST_ROUNDS):
-            basis = _whitening(loss, noise, mean, root)
-            surface = loss.surface(noise, mean, basis, root)
-            found = maximise(surface, origin, identity, TOLERANCE, LONGEST, STEPS)
-            mean, root = loss.stepped(found.point, mean, basis, root)
-            # Only a short step shows that the units were right, and so the tolerance too.
-            if found.converged and np.abs(found.point).max() < 1 / 2:
-                return mean, root
-            if not found.point.any() or not np.isfinite(mean.sum() + root.sum()):
-                break
+    def whiten(normal: tuple[Floats, Floats]) -> Whitened[tuple[Floats, Floats]]:
+        mean, root = normal
+        basis = _whitening(loss, noise, mean, root)
+        surface = loss.surface(noise, mean, basis, root)
+        return Whitened(surface, loss.size, lambda z: loss.stepped(z, mean, basis, root))
+
+    normal, _, converged = maximise_in_rounds((mean, root), whiten)
+    if converged:
+        return normal
     raise Refusal(
         f"The variational fit of {quoted(loss.objective.names)} has not converged. "
         + _advice(loss.alpha)
@@ -82,7 +76,7 @@ def _minimised(loss: Loss, noise: Floats, mean: Floats, root: Floats) -> tuple[F
 def _whitening(loss: Loss, noise: Floats, mean: Floats, root: Floats) -> Floats:
     """Steps of the mean in which the log density's mean curvature is I."""
     objective, z = loss.objective, noise[: 2 * (len(mean) + 10)]
-    slopes = objective.densities(np.ones((len(z), len(objective.rows))))(mean + z @ root.T)[1]
+    slopes = objective.slopes(mean + z @ root.T)
     if not np.isfinite(slopes).all():
         return root
     curvature = regress(z, slopes @ root).curvature

@@ -6,12 +6,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.variational.opvi import Operator
-from pytensor.graph import Variable, graph_replace
+from pytensor.graph import Variable, graph_replace, vectorize_graph
 
-from pymc_robust.backends.pymc.batch import stacked_factors
-from pymc_robust.backends.pymc.derivatives import gradients_of, without_compiler
-from pymc_robust.backends.pymc.interpreter import Program
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.interpreting.derivatives import gradients_of, without_compiler
+from pymc_robust.backends.pymc.interpreting.program import Program
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import regress
 from pymc_robust.numerics.frame import Frame
@@ -52,9 +51,10 @@ class Renyi(Operator):
         """The data's and the prior's log densities, at each row of `theta`."""
         objective, count = self.objective, len(self.objective.rows.blocks)
         values = [theta[:, p.where].reshape((-1, *p.value_shape)) for p in objective.parameters]
-        sums = [
-            x.sum(axis=tuple(range(1, x.ndim))) for x in stacked_factors(objective.graph, values)
-        ]
+        graph = objective.graph
+        totals = [terms.sum() for terms in (*graph.data_terms, *graph.prior_terms)]
+        pairs = zip(graph.values, values, strict=True)
+        sums = vectorize_graph(totals, {old: new.astype(old.dtype) for old, new in pairs})
         return sum(sums[:count]), sum(sums[count:])
 
 
@@ -71,12 +71,14 @@ class Loss:
         self.size = size + len(self.entries[0])
         self.full_rank, self._program = full_rank, self._built(alpha, full_rank)
 
-    def stepped(self, step: Floats, mean: Floats, basis: Floats, root: Floats) -> list[Floats]:
+    def stepped(
+        self, step: Floats, mean: Floats, basis: Floats, root: Floats
+    ) -> tuple[Floats, Floats]:
         """The mean and the covariance's root after a step."""
         size, factor = len(mean), np.zeros_like(root)
         factor[self.entries] = step[size:]
         np.fill_diagonal(factor, np.exp(np.diag(factor)))
-        return [mean + basis @ step[:size], root @ factor]
+        return mean + basis @ step[:size], root @ factor
 
     def surface(self, noise: Floats, mean: Floats, basis: Floats, root: Floats) -> Any:
         """From a step to minus the objective, and its gradient."""
@@ -95,14 +97,12 @@ class Loss:
         alpha, center = self.alpha, np.zeros(len(mean))
         if alpha == 1:
             return noise, noise[:, 0]
-        few, prior = (
-            noise,
-            self.objective.densities(np.zeros((len(noise), len(self.objective.rows)))),
-        )
+        few, objective = noise, self.objective
         spread = np.eye(len(mean)) / alpha**0.5
         for _ in range(NEWTON_STEPS):
             points = center + few @ spread.T
-            slopes = (1 - alpha) * prior(mean + points @ root.T)[1] @ root - alpha * points
+            prior = objective.totals(objective.prior_gradient, mean + points @ root.T)[1]
+            slopes = (1 - alpha) * prior @ root - alpha * points
             if not np.isfinite(slopes).all():
                 break
             line = regress(few, slopes @ spread)

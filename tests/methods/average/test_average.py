@@ -13,7 +13,7 @@ import statsmodels.api as sm
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.methods.sandwich.route import route
+from pymc_robust.engine import choose_route
 from tests.backends.test_draws import POSITIVE, normal_terms, with_terms
 from tests.exact import (
     linear_draws,
@@ -228,7 +228,9 @@ def test_bad_input_is_named(study):
 
 
 def test_a_curved_posterior_needs_no_refits(monkeypatch):
-    monkeypatch.setattr("pymc_robust.methods.average.average.route", partial(route, method="refit"))
+    monkeypatch.setattr(
+        "pymc_robust.methods.average.average.choose_route", partial(choose_route, method="refit")
+    )
     rng = np.random.default_rng(0)
     x = rng.exponential(size=300)
     y = 3 * x / (8 + x) + 0.3 * np.sqrt(x) * rng.normal(size=300)

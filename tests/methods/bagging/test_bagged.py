@@ -10,14 +10,15 @@ import statsmodels.api as sm
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc import compiled
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating import compiled
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.engine.draws.resamples import Widening
 from pymc_robust.methods.bagging import bags, sample
 from pymc_robust.methods.bagging.copies import Copies
-from pymc_robust.methods.sandwich.resamples import Widening
 from pymc_robust.refit import nuts
 from pymc_robust.refit.nuts import refit
-from pymc_robust.refit.resampling import Resampling, read_locals, typical_point
+from pymc_robust.refit.resampling import Resampling, read_locals
+from pymc_robust.refit.starts import structure_of, typical_point
 from tests import exact
 from tests.exact import sd
 
@@ -188,9 +189,10 @@ def test_a_group_drawn_twice_is_two_groups(centred, monkeypatch):
     monkeypatch.setattr("pymc_robust.methods.bagging.copies.compiled_density", interpreted)
     objective = PyMCObjective(exact.multilevel_model(X, GROUPED, GROUP, centred))
     point, counts = typical_point(objective), np.array([3, 0, 2, 1, 0] * 3, float)
-    resampling = Resampling.of(objective, pmr.Clustered(GROUP), point)
+    structure = structure_of(objective)
+    resampling = Resampling.of(structure, pmr.Clustered(GROUP))
     pilot = nuts.Warm(point + RNG.normal(size=(30, len(point))))
-    copies = Copies(objective, resampling, read_locals(objective, resampling, point), counts, pilot)
+    copies = Copies(objective, resampling, read_locals(structure, resampling), counts, pilot)
     drawn = np.concatenate([np.flatnonzero(counts > copy) for copy in range(3)])
     rows = np.concatenate([np.flatnonzero(g == GROUP) for g in drawn])
     relabelled = np.repeat(np.arange(len(drawn)), 20)

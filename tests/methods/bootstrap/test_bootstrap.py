@@ -12,9 +12,9 @@ import statsmodels.api as sm
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.engine.draws.resamples import Widening
 from pymc_robust.methods.bootstrap import maxima
-from pymc_robust.methods.sandwich.resamples import Widening
 from pymc_robust.numerics.maximise import Maximum, maximise
 from tests import exact
 from tests.exact import sd

@@ -5,7 +5,7 @@ import scipy
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.refit.nuts import Refit
 
 Y = np.random.default_rng(0).normal(3, 1, 200)

@@ -8,7 +8,7 @@ import scipy
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.methods.coverage.validation import flat_truth
 from pymc_robust.refit.nuts import refit
 from tests.exact import as_fit
@@ -44,9 +44,7 @@ def recorded(**options):
 
 
 def test_a_bug_is_not_reported_as_a_refusal(monkeypatch):
-    monkeypatch.setattr(
-        "pymc_robust.methods.coverage.replicates.adjusted_draws", lambda *_: int("x")
-    )
+    monkeypatch.setattr("pymc_robust.methods.coverage.replicates.choose_route", lambda *_: int("x"))
     with pytest.raises(ValueError, match="invalid literal") as caught:
         check()
     assert not isinstance(caught.value, pmr.Refusal)

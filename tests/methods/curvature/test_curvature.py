@@ -11,10 +11,10 @@ from pymc.model.fgraph import clone_model
 
 import pymc_robust as pmr
 from pymc_robust.backends.pymc import fit as calibrated
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import read_pymc_fit
-from pymc_robust.backends.pymc.objective import PyMCObjective
 from pymc_robust.model.provenance import stamp
-from pymc_robust.refit.near import posterior_draws
+from pymc_robust.refit.from_maximum import posterior_draws
 from pymc_robust.refit.optimum import find_optimum
 from tests import exact
 from tests.benchmarks.methods import Case

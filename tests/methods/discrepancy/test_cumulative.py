@@ -3,7 +3,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.methods.discrepancy.cumulative import Cumulative
 from tests.families import FAMILIES
 

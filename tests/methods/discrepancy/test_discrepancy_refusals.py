@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from tests.exact import as_fit
 from tests.families import FAMILIES
 from tests.known_discrepancies import conjugate_fit, quick

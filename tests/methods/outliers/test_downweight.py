@@ -9,8 +9,8 @@ import scipy
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.interpreter import evaluate
-from pymc_robust.backends.pymc.objective import PyMCObjective
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.backends.pymc.interpreting.program import evaluate
 from pymc_robust.methods.outliers.distribution import discounted, mean_weight
 from tests.contaminated import contaminated, least_squares, line
 from tests.exact import linear_model, metropolis_fit

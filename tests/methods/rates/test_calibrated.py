@@ -7,10 +7,10 @@ import scipy
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc import compiled
+from pymc_robust.backends.pymc.evaluating import compiled
 from pymc_robust.backends.pymc.fit import read_pymc_fit
 from pymc_robust.methods.rates import calibrated as calibration
-from pymc_robust.methods.rates.drift import shrinkage
+from pymc_robust.methods.rates.shrinkage import Untempered
 from pymc_robust.refit.nuts import Refit
 from tests import exact
 from tests.exact import sd
@@ -139,6 +139,6 @@ def test_tempering_that_shrinks_group_effects_off_their_fit_is_refused():
         fit = exact.multilevel_draws(X, y, group, rng, eta=eta)
         return pmr.rates.Pilot(read_pymc_fit(fit, pmr.temper(model, eta)), design, var_names, rng)
 
-    assert shrinkage(pilot(1), pilot(0.95)) is None
-    assert "`tau`, `sigma`" in shrinkage(pilot(1), pilot(0.4))
-    assert shrinkage(pilot(1, "b"), pilot(0.7)) is None
+    assert Untempered.of(pilot(1)).fault(pilot(0.95)) is None
+    assert "`tau`, `sigma`" in Untempered.of(pilot(1)).fault(pilot(0.4))
+    assert Untempered.of(pilot(1, "b")).fault(pilot(0.7, "b")) is None

@@ -7,9 +7,9 @@ import pymc as pm
 import pytest
 
 import pymc_robust as pmr
-from pymc_robust.backends.pymc.batch import batch_density, batch_terms
-from pymc_robust.backends.pymc.objective import PyMCObjective
-from pymc_robust.rates import Coverage, SafeBayes
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.methods.rates.coverage import Coverage
+from pymc_robust.methods.rates.safe_bayes import SafeBayes
 from tests import inconsistent
 from tests.exact import as_fit, linear_fit
 from tests.families import FAMILIES
@@ -181,7 +181,7 @@ def test_a_batch_is_its_points_one_by_one(name):
     theta = objective.start + 0.2 * rng.normal(size=(3, objective.size))
     weights = rng.integers(3, size=(3, len(objective.rows))).astype(float)
     found = zip(
-        batch_terms(objective, theta), *batch_density(objective, theta, weights), strict=True
+        objective.terms_at(theta), *objective.interpreted_density(theta, weights), strict=True
     )
     for point, own, (terms, value, gradient) in zip(theta, weights, found, strict=True):
         expected, prior = objective.terms(point)

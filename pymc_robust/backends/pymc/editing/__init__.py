@@ -1,0 +1,1 @@
+"""Edited copies of a model: tempered, weighted, or with another log density."""

@@ -1,0 +1,124 @@
+"""Corrected draws with their statuses, which also serve to check a method that makes its own.
+
+Resamples and martingales have the sandwich's spread only where the posterior is near normal. So
+their draws are compared with these, on everything that people report.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from pymc_robust.designs.base import Units
+from pymc_robust.engine.check.departure import Departure
+from pymc_robust.engine.status.rules import after_stretch
+from pymc_robust.engine.status.statuses import Status, Statuses
+from pymc_robust.engine.target.estimate import Estimate
+from pymc_robust.model.centring import in_coordinates, models_own
+from pymc_robust.model.fit import Fit
+from pymc_robust.model.quantities import Quantities, is_continuous
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import MANY_DRAWS, MIN_DRAWS
+from pymc_robust.numerics.draws import subset
+from pymc_robust.refusal import listing
+
+FEWEST_CHECKED = 20  # Fewer draws have no interval to check.
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """What `adjust` makes of a posterior.
+
+    Attributes
+    ----------
+    fit, theta
+        The plain posterior, and its adjusted draws, both in the likelihood's coordinates.
+    estimate
+        The sandwich, or None if the draws are refits or have none.
+    """
+
+    fit: Fit
+    units: Units
+    theta: Floats
+    statuses: Statuses
+    estimate: Estimate | None = None
+
+    @classmethod
+    def unmoved(cls, fit: Fit, units: Units, reason: str) -> Self:
+        """The plain draws, all uncorrected for a reason."""
+        return cls(fit, units, fit.theta, Statuses.uniform(fit, Status.uncorrected(reason)))
+
+    @classmethod
+    def of_target(cls, estimate: Estimate) -> Self:
+        """The plain draws, for a method that moves its own draws to this estimate."""
+        problem = estimate.problem
+        return cls(problem.fit, problem.units, problem.fit.theta, after_stretch(estimate), estimate)
+
+    @property
+    def draws(self) -> Floats:
+        """The adjusted draws, as the model's own θ."""
+        return models_own(self.fit.objective, self.theta)
+
+    def fault(self, theta: Floats, bags: tuple[int, float] | None = None) -> str | None:
+        """What is wrong with other draws of the model's θ, if anything.
+
+        If they are pooled from `bags`, that is their number and the size of a resample.
+        """
+        if len(theta) < FEWEST_CHECKED:
+            return None
+        quantities = Quantities.of(self.fit)
+        target = _values(quantities, self.theta)
+        draws = _values(quantities, in_coordinates(self.fit.objective, theta))
+        found = Departure.between(target, draws, bags[0] if bags else np.inf)
+        if bags:  # A bag's own spread may add the plain variance to the target's.
+            plain = Departure.between(target, _values(quantities, self.fit.theta)).ratio
+            found = found.allowing(bags[1] ** -0.5, np.hypot(1, plain) * bags[1] ** -0.5)
+        # A width that is borrowed or uncorrected here is nothing to compare with.
+        known = self.statuses.at(quantities.variables) == Status.CORRECTED
+        known = np.pad(known, (0, target.shape[1] - len(known)), constant_values=known.all())
+        faults = {
+            "off centre": found.off_centre,
+            "too narrow": found.too_narrow & known,
+            "too wide": found.too_wide & known,
+        }
+        for words, which in faults.items():
+            if names := dict.fromkeys(quantities.names[which & is_continuous(target)]):
+                inputs = quantities.inputs
+                shown = (f"{'the fitted values of ' * (n in inputs)}`{n}`" for n in names)
+                return f"the draws are {words} in {listing(shown)}"
+        return None
+
+    def as_plain(self) -> Self:
+        """The plain draws, which keep their statuses only where they are wide enough already."""
+        quantities = replace(Quantities.of(self.fit), inputs={})
+        target, plain = (_values(quantities, theta) for theta in (self.theta, self.fit.theta))
+        # A stretch moves each draw, so the two sets share their Monte Carlo error.
+        narrow = replace(Departure.between(target, plain), error=0).too_narrow
+        own = np.where(
+            narrow & is_continuous(target), Status.uncorrected("narrow"), Status.CORRECTED
+        )
+        statuses = Statuses.of_quantities(quantities, own.astype(object))
+        for name, found in statuses.items():
+            statuses[name] = np.where(found == Status.CORRECTED, self.statuses[name], found)
+        return replace(self, theta=self.fit.theta, statuses=statuses)
+
+    def report(self, posterior: xr.Dataset) -> tuple[xr.Dataset, dict[str, str]]:
+        """Warn of what a posterior has uncorrected. Give its `status` group, and attrs to match."""
+        statuses, estimate = self.statuses.only(posterior), self.estimate
+        attrs = {"kept": "", "borrowed": ", ".join(statuses.having(Status.BORROWED))}
+        if estimate:
+            attrs = {key: estimate.attributes("")[key] for key in attrs}
+        statuses.warn(self.units, estimate.names[estimate.caveats.borrowed] if estimate else None)
+        return statuses.as_group(self.fit, posterior), attrs | {"uncorrected": statuses.uncorrected}
+
+    def marked(self, tree: xr.DataTree) -> xr.DataTree:
+        """A sampler's new result, given the `status` group and the attrs of `report`."""
+        tree["status"], attrs = self.report(tree["posterior"].to_dataset())
+        tree.attrs |= attrs
+        tree["posterior"].attrs |= attrs
+        return tree
+
+
+def _values(quantities: Quantities, theta: Floats) -> Floats:
+    return quantities.at(subset(theta, quantities.affordable(MIN_DRAWS, MANY_DRAWS)))

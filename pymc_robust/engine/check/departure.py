@@ -1,0 +1,111 @@
+"""The one check: whether each quantity's draws have the centre and the width of its target.
+
+Stretches, refits, the bootstrap, bagging, martingales and tempering are all held to it.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import scipy
+
+from pymc_robust.numerics.arrays import Bools, Floats, Ints
+from pymc_robust.numerics.budgets import STANDARD_ERRORS
+from pymc_robust.numerics.ranks import Ranks
+
+# Beyond Monte Carlo error, a median may miss its target by this many sds, and a width by this
+# factor. A 95% interval at the first limit covers 94%, and one at the second 90%.
+MAX_SHIFT, MAX_RATIO = 0.25, 1.2
+
+
+@dataclass(frozen=True)
+class Departure:
+    """How far some draws are from their target. Each array has one entry a quantity.
+
+    Attributes
+    ----------
+    shift
+        The draws' median less the target's, in the draws' sds.
+    ratio
+        The draws' width over the target's.
+    error
+        The Monte Carlo standard error of the ratio's logarithm. That of a shift is 1.25 times this.
+    slack
+        What is added to both tolerances, where the target itself is only approximate.
+    """
+
+    shift: Floats
+    ratio: Floats
+    error: float = 0.0
+    slack: Floats | float = 0.0
+
+    @classmethod
+    def between(cls, target: Floats, draws: Floats, refits: float = np.inf) -> Self:
+        """From draws of the target. Both have a column a quantity. `draws` may pool `refits`."""
+        with np.errstate(all="ignore"):
+            (low, middle, high), (lower, median, upper) = (
+                np.quantile(x, [0.025, 0.5, 0.975], axis=0, method="weibull")
+                for x in (target, draws)
+            )
+            shift, ratio = (
+                3.92 * (median - middle) / (upper - lower),
+                (upper - lower) / (high - low),
+            )
+        return cls(shift, ratio, _error(len(target), len(draws), refits))
+
+    @classmethod
+    def on_ranks(
+        cls, target: Floats, draws: Floats, ranks: Ranks, columns: Ints, refits: int | None = None
+    ) -> Self:
+        """From a target that is given in normal scores of the plain posterior, which has `ranks`.
+
+        Those scores end at the plain draws' range, so widths are compared by the shares of the
+        draws within it. `draws` pool some `refits`, or else each was moved from a row of `target`.
+        """
+        wanted, reach = np.median(target, axis=0), 1.96 * target.std(axis=0).clip(max=1)
+        median = ranks.scores_of(np.median(draws, axis=0)[None], columns)[0]
+        center, own = wanted.clip(-1, 1), median.clip(-1, 1)
+        split, low, high = ranks.values_at(np.array([center, own - reach, own + reach]), columns)
+        by_share = np.subtract(
+            *scipy.special.ndtri([_share(target < center), _share(draws < split)])
+        )
+        shift = np.where(np.abs(by_share) < np.abs(median - wanted), by_share, median - wanted)
+        inside = np.abs(target - center) < reach, (low < draws) & (draws < high)
+        ratio = np.divide(*(scipy.special.ndtri((1 + _share(which)) / 2) for which in inside))
+        if refits:
+            return cls(shift, ratio, _error(len(target), len(draws), refits))
+        # For paired draws, McNemar's test tells a real difference between the shares from chance.
+        gap, discordant = inside[0].sum(0) - inside[1].sum(0), (inside[0] ^ inside[1]).sum(0)
+        return cls(shift, np.where(np.abs(gap) > STANDARD_ERRORS * np.sqrt(discordant), ratio, 1))
+
+    def allowing(self, narrowest: Floats | float, widest: Floats | float) -> Self:
+        """For a method whose widths may rightly be anywhere between these multiples of the target."""
+        return replace(self, ratio=self.ratio / self.ratio.clip(narrowest, widest))
+
+    @property
+    def off_centre(self) -> Bools:
+        """Which medians miss their target."""
+        return ~(np.abs(self.shift) <= MAX_SHIFT + self.slack + 1.25 * STANDARD_ERRORS * self.error)
+
+    @property
+    def too_narrow(self) -> Bools:
+        """Which widths fall short of their target."""
+        return self.ratio < 1 / self._widest
+
+    @property
+    def too_wide(self) -> Bools:
+        """Which widths exceed their target."""
+        return self.ratio > self._widest
+
+    @property
+    def _widest(self) -> Floats:
+        return np.asarray((MAX_RATIO + self.slack) * np.exp(STANDARD_ERRORS * self.error))
+
+
+def _error(target: int, draws: int, refits: float) -> float:
+    """About half of the variance of pooled draws is between refits, so each counts as four draws."""
+    return float(np.sqrt(1 / target + 1 / min(draws, 4 * refits)))
+
+
+def _share(which: Bools) -> Floats:
+    return (which.sum(axis=0) + 0.5) / (len(which) + 1)

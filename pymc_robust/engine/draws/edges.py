@@ -1,0 +1,213 @@
+"""A parameter that is the edge of the data's support, as the top of a uniform is.
+
+Its error is the gap from the true edge to the nearest observation. That is exponential, at a rate
+that the true density at the edge sets, and the posterior has the model's rate in its place. The
+spacings of the next k observations estimate the true one, which gives the gap a Lomax distribution.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from pymc_robust.designs import Units
+from pymc_robust.designs.base import MIN_UNITS
+from pymc_robust.model.fit import Fit
+from pymc_robust.model.objective import Objective
+from pymc_robust.numerics.arrays import Bools, Floats
+from pymc_robust.numerics.budgets import SEARCHED_ENTRIES
+from pymc_robust.numerics.draws import NEAR_NORMAL_SKEW, PROBE_REACH, skewness, subset
+
+# This many spacings are used, or the root of the number of rows if that is more. They may span at
+# most half of the rows.
+LEAST_SPACINGS, ROWS_PER_SPACING = 10, 2
+# Some draws, moved this many times as far from the mean, cross an edge if there is one.
+PROBES = 16
+# Against a true jump the nearest 5% of the draws lie within .05 of their mean gap, and against a
+# density that falls to 0 within .18.
+PILED = 0.11
+HALVINGS = 45
+FAR = 25.0  # On the unconstrained scale, a parameter is all but at its bound.
+GRID = np.linspace(-12, 12, 61)  # About the draws' mean. The gap is interpolated between these.
+
+
+@dataclass(frozen=True)
+class Edge:
+    """One entry of θ, and its corrected draws if the rows allow any.
+
+    Attributes
+    ----------
+    dof
+        A sum of k spacings is a chi-square of 2k degrees of freedom.
+    ratio
+        How many times as far from the nearest row the corrected draws typically are.
+    """
+
+    entry: int
+    draws: Floats | None = None
+    dof: float = np.nan
+    ratio: float = np.nan
+
+
+@dataclass(frozen=True)
+class Edges:
+    """A fit's edges. `found` marks all their entries of θ, and `usable` lists those to correct."""
+
+    found: Bools
+    usable: list[Edge]
+
+    @classmethod
+    def of(cls, fit: Fit, units: Units) -> Self:
+        """Only independent, unweighted rows have spacings that can be used."""
+        objective, rows = fit.objective, fit.objective.rows
+        edges = _in_likelihood(fit) if objective.exact else []
+        edges += _in_prior(fit, [edge.entry for edge in edges]) if objective.exact else []
+        counts = np.bincount([edge.entry for edge in edges], minlength=objective.size)
+        plain = units.independent_rows and units.single_terms
+        plain = plain and (rows.weight * rows.frequency == 1).all()
+        usable = [e for e in edges if plain and e.draws is not None and counts[e.entry] == 1]
+        return cls(counts > 0, usable)
+
+    @property
+    def corrected(self) -> Bools:
+        """The entries of θ that `moved` moves."""
+        return np.isin(np.arange(len(self.found)), [edge.entry for edge in self.usable])
+
+    def moved(self, theta: Floats) -> Floats:
+        """Draws of θ with the edges corrected."""
+        theta = theta.copy()
+        for edge in self.usable:
+            theta[:, edge.entry] = edge.draws
+        return theta
+
+
+def _corrected(
+    entry: int, gaps: Floats, nearest: Floats, to_theta: Callable[[Floats], Floats]
+) -> Edge:
+    """From the draws' `gaps` to the nearest row, and how far beyond it the `nearest` rows lie.
+
+    Each draw keeps its rank. There is none if the rows are too few or tied, or the model has no
+    jump at the edge.
+    """
+    distinct = len(nearest) > 2 and (np.diff(nearest) > 1e-8 * gaps.mean()).all()
+    if not (distinct and np.quantile(gaps, 0.05) < PILED * gaps.mean()):
+        return Edge(entry)
+    spacings, levels = len(nearest) - 1, (np.argsort(np.argsort(-gaps)) + 0.5) / len(gaps)
+    new = (nearest[-1] - nearest[0]) * (levels ** (-1 / spacings) - 1)
+    return Edge(entry, to_theta(new), 2.0 * spacings, float(np.median(new) / np.median(gaps)))
+
+
+def _in_likelihood(fit: Fit) -> list[Edge]:
+    """The entries that, moved a little past their draws, leave some row outside the support."""
+    objective, theta = fit.objective, fit.theta
+    center, some = theta.mean(axis=0), subset(theta, PROBES)
+    far = np.where(objective.discrete, some, center + PROBE_REACH * (some - center))
+    batches = objective.batches(objective.terms, far)
+    if not any(((terms == -np.inf) & objective.rows.used).any() for _, (terms, _) in batches):
+        return []
+    edges = []
+    for entry in np.flatnonzero(~objective.discrete).tolist():
+        draws = theta[:, entry]
+        for side in (1, -1):
+            point = some[0].copy()
+            point[entry] = side * ((side * draws).max() + draws.std() / 2)
+            if (lost := _outside(objective, point)).all():  # The parameter itself is invalid there.
+                edges.append(Edge(entry))
+            elif lost.any():
+                edges.append(_moving(objective, some[:2], entry, side, draws))
+    return edges
+
+
+def _moving(objective: Objective, points: Floats, entry: int, side: int, draws: Floats) -> Edge:
+    first, second = (_limits(objective, at, entry, side, draws) for at in points)
+    # With covariates, where each row falls outside depends on the other parameters.
+    if len(first) != len(second) or not np.allclose(first, second, 0, 1e-6 * draws.std()):
+        return Edge(entry)
+    return _corrected(entry, side * (first[0] - draws), side * first, lambda x: first[0] - side * x)
+
+
+def _limits(objective: Objective, point: Floats, entry: int, side: int, draws: Floats) -> Floats:
+    """The entry's values at which the first row, and each of the next k, leave the support."""
+
+    def lost(distance: float) -> int:
+        moved = point.copy()
+        moved[entry] += side * distance
+        return int(_outside(objective, moved).sum())
+
+    def reach(count: int) -> float:
+        near, far = 0.0, float(draws.std())
+        for _ in range(HALVINGS):
+            if lost(far) >= count:
+                break
+            near, far = far, 2 * far
+        for _ in range(HALVINGS):
+            middle = (near + far) / 2
+            near, far = (near, middle) if lost(middle) >= count else (middle, far)
+        return near
+
+    count = _spacings(lost(draws.std() * 2.0**20))
+    return point[entry] + side * np.array([reach(rank + 1) for rank in range(count + 1)])
+
+
+def _in_prior(fit: Fit, known: list[int]) -> list[Edge]:
+    """The bounded entries that every row pushes the same way, up against the prior's own end."""
+    objective, theta = fit.objective, fit.theta
+    bounded = objective.constrained
+    bounded[known] = False
+    skews = np.abs(skewness(theta[:, bounded]))
+    tried = np.flatnonzero(bounded)[
+        np.argsort(-skews)[: min((skews > NEAR_NORMAL_SKEW).sum(), SEARCHED_ENTRIES)]
+    ]
+    if not len(tried):
+        return []
+    edges, directions = [], np.zeros((objective.size, len(tried)))
+    directions[tried, np.arange(len(tried))] = 1
+    signs = np.sign(np.nan_to_num(objective.scores(theta[0], directions)))
+    for entry, own in zip(tried.tolist(), signs.T * objective.rows.used, strict=True):
+        if abs(own.sum()) == (own != 0).sum() >= MIN_UNITS:
+            ends = np.where(np.arange(objective.size) == entry, FAR * np.sign(own.sum()), theta[:2])
+            # Discrete outcomes that become certain there, as a rate's zeros do, are separation.
+            if np.abs(objective.terms(ends[0])[0][own != 0]).max() > 1e-6:
+                edges.append(_bounded(fit, entry, ends, own != 0))
+    return edges
+
+
+def _bounded(fit: Fit, entry: int, ends: Floats, own: Bools) -> Edge:
+    """θ cannot pass its bound, so the rows are moved instead, until they leave the support."""
+    objective, draws = fit.objective, fit.theta[:, entry]
+
+    def room(value: float, side: int, point: Floats = ends[0]) -> Floats:
+        at = np.where(np.arange(len(point)) == entry, value, point)
+        near, far = np.full((2, len(own)), [[1e-14], [1e14]])
+        for _ in range(HALVINGS):
+            middle = np.sqrt(near * far)
+            lost = _outside(objective.shifted(side * middle * own), at)
+            near, far = np.where(lost, near, middle), np.where(lost, middle, far)
+        return near[own]
+
+    bound = ends[0, entry]
+    for side in (-1, 1):
+        rooms = room(bound, side)
+        gains, other = room(draws.mean(), side) - rooms, room(bound, side, ends[1])
+        # With covariates, the rows gain unequal room, or it depends on the other parameters.
+        if gains.min() > 0 and max(np.ptp(gains), np.abs(other - rooms).max()) < 1e-4 * gains.min():
+            grid = draws.mean() - np.sign(bound) * GRID
+            logs = np.log([room(value, side).min() for value in grid])
+            gaps = np.exp(np.interp(-np.sign(bound) * draws, -np.sign(bound) * grid, logs))
+            nearest = np.sort(rooms)[: _spacings(len(rooms)) + 1]
+            return _corrected(entry, gaps, nearest, partial(_interpolated, logs, grid))
+    return Edge(entry)
+
+
+def _interpolated(logs: Floats, grid: Floats, gaps: Floats) -> Floats:
+    return np.interp(np.log(gaps), logs, grid)
+
+
+def _spacings(rows: int) -> int:
+    return min(max(LEAST_SPACINGS, round(rows**0.5)), rows // ROWS_PER_SPACING)
+
+
+def _outside(objective: Objective, theta: Floats) -> Bools:
+    return np.isneginf(objective.terms(theta)[0]) & objective.rows.used

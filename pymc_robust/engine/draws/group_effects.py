@@ -1,0 +1,78 @@
+"""The spread of group effects, from the rows within their groups.
+
+One group shows no variation between groups, but its rows show how noisy they are. Under a loss,
+a large η or overdispersion, that is not what the model's own spread says.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_robust.designs.small_sample import MAX_LEVERAGE
+from pymc_robust.engine.repairs import Repair
+from pymc_robust.engine.target.estimate import Estimate
+from pymc_robust.model.objective import Objective
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.draws import scattered
+from pymc_robust.numerics.frame import Frame
+
+# Random steps that estimate a trace. With five effects, this many leave 6% of error in an sd.
+PROBES = 30
+MOST_PASSES = 6
+
+
+def widen_effects(result: Estimate) -> tuple[Floats | float, float]:
+    """The shifts, and their factor, that widen the effects to the sandwich's mean variance.
+
+    The effects are stretched about their regression on the shared parameters, and all by one
+    factor, since the data may pin a sum of several.
+    """
+    problem, theta = result.problem, result.problem.fit.theta
+    local = np.any([problem.pooled, *(own.unit >= 0 for own in problem.locals)], axis=0)
+    local &= ~problem.objective.discrete
+    if not local.any():
+        return 0.0, 1.0
+    frame = Frame.whitening(theta, problem.targets)
+    residuals = frame.point(frame.coordinates(theta))
+    np.subtract(theta, residuals, out=residuals)
+    residuals *= local
+    some = scattered(len(theta))[:PROBES]
+    probes = _Probes(problem.objective, theta[some] - residuals[some], residuals[some])
+    factor = probes.factor(int(local.sum()), result.caveats.kinked)
+    problem.repairs.update([Repair.EFFECTS_WIDENED] if factor > 1 else [])
+    residuals *= factor - 1
+    return residuals, factor
+
+
+@dataclass(frozen=True)
+class _Probes:
+    """Draws, each split into a point and its effects' step. Quadratic forms estimate traces."""
+
+    objective: Objective
+    points: Floats
+    steps: Floats
+
+    def factor(self, count: int, kinked: bool) -> float:
+        """The root of the mean eigenvalue of H⁻¹(V + P), or 1 if that is less."""
+        data, prior = self._curvatures(1)
+        leverage = np.clip((count - prior) / self.objective.rows.count, 0, MAX_LEVERAGE)
+        wanted = self._variability() / (1 - leverage) + prior
+        variance = wanted / (data + prior)
+        # A kinked loss has curvature only on average, so measure it over the widened range.
+        for _ in range(MOST_PASSES * kinked):
+            variance = wanted * count / sum(self._curvatures(np.fmax(variance, 1) ** 0.5)) ** 2
+        return float(np.sqrt(variance)) if 1 < variance < np.inf else 1.0
+
+    def _variability(self) -> float:
+        rows, pairs = self.objective.rows, zip(self.points, self.steps, strict=True)
+        scores = (self.objective.scores(at, step[:, None])[rows.used, 0] for at, step in pairs)
+        return float(np.mean([own @ (own / rows.frequency[rows.used]) for own in scores]))
+
+    def _curvatures(self, reach: float) -> Floats:
+        """The data's and the prior's, averaged over `reach` steps to each side."""
+        ends = self.points - reach * self.steps, self.points + reach * self.steps
+        objective, bends = self.objective, []
+        for gradient in objective.gradient, objective.prior_gradient:
+            behind, ahead = (objective.totals(gradient, end)[1] for end in ends)
+            bends.append(((behind - ahead) * self.steps).sum(axis=1).mean())
+        return np.array(bends) / (2 * reach)

@@ -1,0 +1,110 @@
+"""Random weights on the data's terms, which add only the variance that a posterior lacks.
+
+Weights of 1 + ξ move the components' mean by `sizes · loadingsᵀξ`. The moves lie along the
+directions in which the design's sum exceeds a right model's, and their lengths are fitted so that
+each quantity gains what it should. Terms are weighted singly, whatever the design: the design
+is in the moves' covariance. Unlike a resample of whole units, that can leave the units' range.
+"""
+
+import numpy as np
+import scipy
+
+from pymc_robust.engine.influence.covariances import Covariances
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.draws import subset
+from pymc_robust.numerics.linalg import apply, normalised, quadratic, symmetric
+
+# A Gamma of this variance leaves a quarter of its weights under 0.1. More would delete the terms.
+MOST_VARIANCE = 2
+# The most variance that loosening may add to what a term informs, as a share of its own.
+MOST_LOOSENED = 0.15
+# Up to this variance a Gamma has a correlation of .95 with its normal score. A term that would have
+# more gives way to the others, down to this share of its part.
+LINEAR, LEAST_SHARE = 0.5, 0.05
+# The fit of the lengths starts from at least this variance, and takes this many passes.
+LEAST_START, PASSES = 0.02, 20
+# How many quantities get a direction of their own, and how much worse too narrow is than too wide.
+EXTRA, SHORTFALL_COST = 40, 2
+# The ridge penalty on the weights' means. It leaves 5% of a shift that the data can undo.
+RIDGE = 0.05
+
+
+def weights_root(
+    response: Covariances, slopes: Floats, wanted: Floats, names: np.ndarray
+) -> Floats:
+    """The matrix from standard normals to ξ that adds the variances `wanted` to some quantities.
+
+    `names` has each quantity's variable. Every variable has the same say, whatever its size.
+    """
+    scale = np.outer(response.sizes, response.sizes)
+    values, vectors = np.linalg.eigh(symmetric(response.variability - response.expected) / scale)
+    share, expected = (
+        quadratic(x / scale, vectors) for x in (response.sensitivity, response.expected)
+    )
+    own = values.clip(0) * (share / expected.clip(1e-12)).clip(1, 2)
+    # Sums that no quantity stands for keep whatever exceeds all that chance gives a right model.
+    chance = np.linalg.eigvalsh((response.nulls - response.expected) / scale)[:, -1]
+    least = (values - chance.max()).clip(0)
+    # Those directions may be too broad for a quantity that needs much, so some get their own.
+    pulls = (slopes.T * response.sizes) @ vectors
+    needy = np.argsort(-wanted)[: len(wanted) // 2]
+    moves = np.vstack([np.eye(len(own)), normalised(pulls[subset(needy, EXTRA)])])
+    own, least = (np.pad(x, (0, len(moves) - len(x))) for x in (own, least))
+    gains, variances = (pulls @ moves.T) ** 2, own + LEAST_START
+    # Richardson and Lucy's update, with each quantity's error taken relative to its own variance.
+    gains, wanted = gains / (1 + wanted[:, None]), wanted / (1 + wanted)
+    _, variable, counts = np.unique(names, return_inverse=True, return_counts=True)
+    say = gains / counts[variable, None]
+    for _ in range(PASSES):
+        ratios = wanted / (gains @ variances).clip(1e-12)
+        costs = np.where(ratios > 1, SHORTFALL_COST, 1)
+        factors = (costs * ratios) @ say / (costs @ say).clip(1e-300)
+        variances = np.maximum(variances * factors, least)
+    # The symmetric root changes little when `wanted` does, so each chain keeps its place.
+    half = apply((moves.T * variances) @ moves, lambda x: np.sqrt(x.clip(0)))
+    root = _spread_out(response.loadings, (vectors @ half)[:, ::-1])
+    # A weight also loosens its term's hold. That is all it does if the fit has matched the term.
+    leverage = (response.simulated**2).sum(axis=2).mean(axis=0).clip(1e-100)
+    surprise = (response.scores**2).sum(axis=1) / leverage
+    most = np.minimum(surprise, MOST_LOOSENED / leverage.clip(max=1) ** 2).clip(max=MOST_VARIANCE)
+    return root * np.sqrt((most / (root**2).sum(axis=1).clip(1e-300)).clip(max=1))[:, None]
+
+
+def _spread_out(loadings: Floats, moves: Floats) -> Floats:
+    """A root whose product with the loadings is `moves`, spread over many terms.
+
+    Weights act linearly only while they are near 1, so terms that would pass `LINEAR` give way.
+    """
+    root, shares = loadings @ moves, np.ones(len(loadings))
+    for _ in range(PASSES):
+        if (variance := (root**2).sum(axis=1)).max() < 1.2 * LINEAR:
+            break
+        shares = (shares / np.sqrt((variance / LINEAR).clip(1))).clip(LEAST_SHARE)
+        weighted = shares[:, None] * loadings
+        root = weighted @ np.linalg.solve(loadings.T @ weighted, moves)
+    return root
+
+
+def recentring_weights(response: Covariances, slopes: Floats, shifts: Floats) -> Floats:
+    """Mean weights that move some quantities back by `shifts`, in posterior sds.
+
+    Random weights shift a scale, as a bootstrap's do: each refit overfits its own weights.
+    """
+    gains = slopes.T * response.sizes
+    moves = np.linalg.solve(gains.T @ gains + RIDGE * np.eye(gains.shape[1]), -gains.T @ shifts)
+    return np.exp((response.loadings @ moves).clip(-1, 1))
+
+
+def balanced_normals(count: int, size: int, rng: np.random.Generator) -> Floats:
+    """Rows of standard normals in opposite pairs. Early columns have exactly the covariance I."""
+    half = count // 2
+    blocks = [np.linalg.qr(rng.normal(size=(half, half)))[0] for _ in range(size // half + 1)]
+    normals = np.sqrt(half) * np.hstack(blocks)[:, :size]
+    return np.stack([normals, -normals], axis=1).reshape(-1, size)
+
+
+def gamma_weights(root: Floats, normals: Floats) -> Floats:
+    """For each row of normals, positive weights with the ranks, mean and variance of 1 + ξ."""
+    variance = (root**2).sum(axis=1).clip(1e-12)
+    levels = scipy.special.ndtr((normals @ root.T / np.sqrt(variance)).clip(-6, 6))
+    return scipy.special.gammaincinv(1 / variance, levels) * variance

@@ -1,0 +1,5 @@
+"""Step 2, influence: how far leaving out each unit would move the estimate, and its curvature.
+
+For a stretch this comes from derivatives: start with `expansion.py`, and read `unit_scores.py` for
+the formula. For refits it comes from covariances over the draws, in `covariances.py`.
+"""

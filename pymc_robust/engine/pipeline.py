@@ -1,0 +1,120 @@
+"""The six steps in order, and the choice between a stretch and refits."""
+
+from typing import Literal
+
+import numpy as np
+
+from pymc_robust.designs.base import Design
+from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
+from pymc_robust.engine.adjusted import Adjusted
+from pymc_robust.engine.influence.expansion import measure_influence
+from pymc_robust.engine.influence.simulated import with_simulator
+from pymc_robust.engine.influence.variational import completed, is_variational
+from pymc_robust.engine.refit_route import RefitRoute
+from pymc_robust.engine.refusals import NoStretch
+from pymc_robust.engine.route import Route
+from pymc_robust.engine.stretch_route import StretchRoute
+from pymc_robust.engine.structure.discrete import check_discrete
+from pymc_robust.engine.structure.problem import Problem, Scope
+from pymc_robust.engine.target.estimate import Estimate
+from pymc_robust.engine.target.moment_matching import matched_target
+from pymc_robust.engine.target.sandwich import sandwich_target
+from pymc_robust.model.centring import centred
+from pymc_robust.model.fit import Fit
+from pymc_robust.model.parameters import Names
+from pymc_robust.numerics.arrays import Seed, generator
+from pymc_robust.numerics.draws import NEAR_NORMAL_SKEW, skewness
+from pymc_robust.refusal import Refusal, quoted
+
+type Method = Literal["auto", "stretch", "refit"]
+
+
+def choose_route(
+    fit: Fit,
+    design: DesignOrSimulator,
+    var_names: Names,
+    method: Method = "auto",
+    variational: bool = False,
+    random_seed: Seed = 0,
+) -> Route:
+    """Stretch the draws if that passes its check, and otherwise prepare to refit.
+
+    The route's `draw` gives the corrected draws and their statuses.
+    """
+    if method not in ("auto", "stretch", "refit"):
+        raise Refusal(f'`method` must be "auto", "stretch" or "refit", but got {method!r}.')
+    if var_names is not None:
+        fit.objective.entries(var_names)
+    fit, reason = prepare(fit, design), 'You asked for `method="refit"`.'
+    if method != "refit":
+        try:
+            target = estimate(
+                fit,
+                design,
+                var_names,
+                scope="all",
+                variational=variational,
+                random_seed=random_seed,
+            )
+            return StretchRoute.of(target).with_edges()
+        except NoStretch as failure:
+            reason = failure.reason
+    if as_simulator(design):
+        raise Refusal(f"{reason} Refits need independent units, and a simulator gives none.")
+    if not fit.objective.exact:
+        raise Refusal(f"{reason} Refits need a PyMC model that has a gradient, as `model=`.")
+    if is_variational(fit, variational):
+        raise Refusal(f"{reason} Refits need the exact posterior, so fit it with `pm.sample`.")
+    if method == "stretch":
+        raise NoStretch(reason)
+    return RefitRoute.of(fit, design, generator(random_seed), reason)
+
+
+def stretch_if_normal(fit: Fit, design: Design | None) -> Adjusted:
+    """For a method that starts from a maximum. Raises `NoStretch` if that would mislead."""
+    if (skewed := ~(np.abs(skewness(fit.theta)) < NEAR_NORMAL_SKEW)).any():
+        raise NoStretch(
+            f"The posterior of {quoted(fit.objective.names[skewed])} is skewed, as it is near "
+            "a bound or where few rows inform it."
+        )
+    return StretchRoute.of(estimate(fit, design, None, scope="all")).with_edges().draw()
+
+
+def prepare(fit: Fit, design: DesignOrSimulator) -> Fit:
+    """A fit in the coordinates that its likelihood sees, unless its discrete part rules it out."""
+    check_discrete(fit)
+    return centred(fit, design)
+
+
+def estimate(
+    fit: Fit,
+    design: DesignOrSimulator,
+    var_names: Names,
+    *,
+    scope: Scope = "fixed",
+    at_mle: bool = False,
+    jackknife: bool = True,
+    needs_centre: bool = False,
+    variational: bool = False,
+    random_seed: Seed = 0,
+) -> Estimate:
+    """Steps 1 to 3 of a stretch: the structure, the units' influence and the target.
+
+    `needs_centre` says that the caller keeps the posterior's centre, which a small η must then not
+    have thrown off. The scope "all", which is that of `adjust`, implies it.
+    """
+    fit = completed(fit, design, variational)
+    problem = Problem.of(fit, design, var_names, joint=at_mle, scope=scope)
+    if simulator := as_simulator(design):
+        if simulator.statistic:
+            return matched_target(problem, simulator, at_mle, generator(random_seed))
+        problem, jackknife = with_simulator(problem, simulator, generator(random_seed)), False
+    recentre = scope == "all"
+    influence = measure_influence(
+        problem,
+        at_mle=at_mle,
+        jackknife=jackknife,
+        centred=needs_centre or recentre,
+        recentre=recentre,
+    )
+    return sandwich_target(problem, influence, at_mle, jackknife)

@@ -1,0 +1,4 @@
+"""Step 6, status: what was done to each entry of each variable, and why if it is uncorrected.
+
+`statuses.py` has the vocabulary and the warnings, and `rules.py` assigns the statuses.
+"""

@@ -1,0 +1,45 @@
+"""Lower limits on the target: no parameter without a sandwich is made narrower than it was."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_robust.designs.small_sample import MIN_DATA_SHARE
+from pymc_robust.engine.repairs import Repair
+from pymc_robust.engine.target.estimate import Estimate
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.linalg import lies_along, null_space, positive_part, quadratic
+
+
+def floored(result: Estimate, at_mle: bool) -> Estimate:
+    """Give the model's own spread to the directions and the parameters that have no estimate."""
+    axes = result.frame.axes
+    # The sandwich is exact along a direction that the data do not touch. So a parameter that they
+    # inform in part needs no floor, which would widen all that shares that direction.
+    partly = (result.caveats.reasons == "untouched") & (
+        quadratic(result.sensitivity, axes) > MIN_DATA_SHARE
+    )
+    reasons = np.where(partly & (not at_mle), "", result.caveats.reasons)
+    # With fewer units than parameters, the scores do not span every direction.
+    unseen = null_space(result.plain - result.prior, 1e-10)
+    short = lies_along(unseen, axes) & (reasons == "")
+    kept = np.where(short | (result.caveats.borrowed & (reasons == "")), "few units", reasons)
+
+    def raised(matrix: Floats) -> Floats:
+        if unseen.size and not at_mle:
+            result.problem.repairs.add(Repair.RANK)
+            lack = positive_part(unseen.T @ (result.spread - matrix) @ unseen)
+            matrix = matrix + unseen @ lack @ unseen.T
+        for axis in axes.T[(reasons if at_mle else kept) != ""]:
+            # Widen along the directions without a sandwich, or else along the posterior's own
+            # regression. Either leaves unrelated parameters alone.
+            inside = lies_along(result.degenerate, axis[:, None])[0]
+            column = (result.degenerate if inside else result.spread) @ axis
+            gap = max(axis @ (result.spread - matrix) @ axis, 0)
+            matrix = matrix + gap / (axis @ column) ** 2 * np.outer(column, column)
+        return matrix
+
+    borrowed = result.caveats.borrowed | (short & (not at_mle))
+    covariance, width = raised(result.covariance), raised(result.width)
+    caveats = replace(result.caveats, reasons=kept, borrowed=borrowed)
+    return replace(result, covariance=covariance, width=width, caveats=caveats)

@@ -1,0 +1,104 @@
+"""From the units' influence to the covariance that the posterior should have."""
+
+import numpy as np
+
+from pymc_robust.designs.small_sample import LEAST_MULTIWAY, SmallSample
+from pymc_robust.engine.influence.degenerate import long_tailed, reasons_by_parameter
+from pymc_robust.engine.influence.expansion import Influence
+from pymc_robust.engine.influence.jackknife import MOST_MATRICES
+from pymc_robust.engine.influence.maximum import refitted_variability
+from pymc_robust.engine.influence.unit_scores import UnitScores
+from pymc_robust.engine.structure.problem import Problem
+from pymc_robust.engine.target.estimate import Caveats, Estimate
+from pymc_robust.engine.target.floors import floored
+from pymc_robust.engine.target.small_sample_matrix import (
+    DataCovariance,
+    MatrixRule,
+    mean_fitted_directions,
+)
+from pymc_robust.engine.target.variability import crossed_effect_factors, summed
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.frame import Frame
+from pymc_robust.numerics.linalg import apply, complement, positive_part, span, without
+
+
+def sandwich_target(problem: Problem, found: Influence, at_mle: bool, jackknife: bool) -> Estimate:
+    """Add up the steps under the design, apply the small-sample rule, and add the prior's share."""
+    expansion, frame = found.expansion, found.expansion.frame
+    of_scores, variability = _summed(problem, found, at_mle, jackknife)
+
+    dof = problem.units.residual_dof(frame.size)
+    if jackknife and not at_mle:
+        rule, prior, degenerate = _matrix_rule(problem, found, variability)
+        data = rule.applied(frame.axes)
+    else:
+        rule, prior, degenerate = None, expansion.prior, found.projection
+        data = DataCovariance.uniform(variability, dof if problem.simulated else np.inf)
+
+    long_tails = long_tailed(problem, found.white, found.gradients) & (not at_mle)
+    reasons = reasons_by_parameter(frame, found.reasons, long_tails)
+    borrowed = data.borrowed & np.isin(reasons, ["", "single unit"])
+    spread, nominal = (frame.inverse @ f.root for f in (found.source, found.posterior.frame))
+    if problem.fit.approximate is not None:
+        nominal = frame.inverse @ Frame.whitening(problem.fit.given, problem.targets).root
+    result = Estimate(
+        problem=problem,
+        frame=frame,
+        prior=prior,
+        degenerate=degenerate,
+        variability=variability,
+        plain=of_scores + expansion.prior + found.projection,
+        covariance=data.estimated + prior + degenerate,
+        width=data.width + prior + degenerate,
+        tails=data.tails,
+        spread=spread @ spread.T,
+        nominal=nominal @ nominal.T,
+        gradient=expansion.gradient,
+        dofs=data.dofs if rule else np.full(frame.size, dof),
+        caveats=Caveats(reasons, borrowed, found.off_centre, found.kinked),
+        units=found.units[0],
+        rule=rule,
+        shift=found.posterior.frame.center - found.white.center,
+    )
+    return floored(result.marginal(), at_mle)
+
+
+def _summed(
+    problem: Problem, found: Influence, at_mle: bool, jackknife: bool
+) -> tuple[Floats, Floats]:
+    """V from the units' scores, and V from their jackknife steps."""
+    units, frame, steps = problem.units, found.expansion.frame, found.units
+    factors = crossed_effect_factors(problem, frame, found.gradients.log_likelihood)
+    of_scores = summed(problem, [UnitScores(u.scores, None, u.noise) for u in steps], factors)
+    if not jackknife:
+        return of_scores, of_scores
+    if not at_mle:
+        return of_scores, summed(problem, steps, factors, LEAST_MULTIWAY * (len(steps) > 1))
+    if units.replicates:
+        return of_scores, refitted_variability(problem, frame, found.degenerate)
+    factors = [f * g.inflation for f, g in zip(factors, units.groupings, strict=True)]
+    return of_scores, summed(problem, steps, factors)
+
+
+def _matrix_rule(
+    problem: Problem, found: Influence, variability: Floats
+) -> tuple[MatrixRule, Floats, Floats]:
+    """The small-sample rule, with the prior's part of H and the part that has no sandwich.
+
+    A direction that only one unit informs is taken out of that last part: it borrows a variance.
+    """
+    held, every = found.directions("single unit"), found.degenerate
+    single = every @ complement(every.T @ held)
+    share = apply(single.T @ found.gradients.prior.hessian() @ single, lambda x: x.clip(0, 1))
+    prior, degenerate = found.expansion.prior + single @ share @ single.T, held @ held.T
+    curvatures = [unit.curvatures for unit in found.units if unit.curvatures]
+    rule = SmallSample(problem.units, curvatures, [unit.steps for unit in found.units])
+    # With no matrices there is no unit of high leverage, and so no need to tell predictors apart.
+    known = any(len(own.heavy) for own in curvatures)
+    blocks = problem.blocks if known else np.zeros(len(prior), np.intp)
+    some = found.scores[:: len(found.scores) // MOST_MATRICES + 1] @ without(every)
+    sensitivity = positive_part(np.eye(len(prior)) - prior - degenerate)
+    typical = mean_fitted_directions(some, blocks)
+    scales = span(found.expansion.frame.axes[:, problem.hyperparameters])
+    matrix_rule = MatrixRule(rule, variability, sensitivity, single, typical, blocks, scales)
+    return matrix_rule, prior, degenerate

@@ -1,0 +1,244 @@
+"""The small-sample rule applied to a whole covariance matrix.
+
+The rule belongs to one contrast at a time. It is applied along the directions that part what few
+units inform from what many do, and then on each parameter. Everything is in coordinates
+where H = I, and concerns only the data's part of the covariance.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pymc_robust.designs.small_sample import (
+    BORROWING_DOF,
+    MIN_DATA_SHARE,
+    MIN_DOF,
+    Precision,
+    SmallSample,
+    must_borrow,
+)
+from pymc_robust.numerics.arrays import Bools, Floats, Ints
+from pymc_robust.numerics.linalg import complement, lies_along, normalised, quadratic, without
+from pymc_robust.numerics.tails import t_factor
+
+# Discrete outcomes can tie by chance, and then their scores do not vary. So a contrast that m rows
+# inform keeps at least this many over m of the variance that the other rows lead one to expect.
+TIED_ROWS = 10
+# Fitting the variances takes a few sweeps, unless parameters are strongly correlated.
+SWEEPS = 20
+ZERO_VARIANCE = 1e-12  # A smaller variance is 0, and nothing can be regressed on it.
+
+
+@dataclass(frozen=True)
+class DataCovariance:
+    """The data's part of the covariance, after the rule.
+
+    Attributes
+    ----------
+    estimated
+        That part without its bias.
+    width
+        The normal covariance that has the same 95% intervals.
+    tails
+        `width`, with each direction divided by its degrees of freedom.
+    dofs, borrowed
+        For each parameter, its degrees of freedom, and whether it borrowed its width.
+    """
+
+    estimated: Floats
+    width: Floats
+    tails: Floats
+    dofs: Floats
+    borrowed: Bools
+
+    @classmethod
+    def uniform(cls, variability: Floats, dof: float) -> Self:
+        """The same degrees of freedom for everything, and no bias."""
+        width, size = variability * t_factor(dof) ** 2, len(variability)
+        return cls(variability, width, width / dof, np.full(size, float(dof)), np.zeros(size, bool))
+
+
+class Scaling(NamedTuple):
+    """The rule on some contrasts: the factors on their estimates, and floors under the results.
+
+    `factors` and `floors` have two rows: one for the variance, and one for the 95% width.
+    """
+
+    factors: Floats
+    floors: Floats
+    dofs: Floats
+    borrowed: Bools
+
+
+@dataclass(frozen=True)
+class MatrixRule:
+    """The rule, with what a contrast may borrow from.
+
+    Attributes
+    ----------
+    variability, sensitivity
+        The jackknife's V, and the data's curvature D.
+    single_unit
+        Orthonormal directions that one unit alone informs, and in which `variability` is 0.
+    typical
+        For each of the model's predictors, a unit vector: the direction of its mean fitted value.
+    blocks
+        For each parameter, its predictor.
+    scales
+        Orthonormal directions of the hyperparameters. Their posterior has the heavy tails of few
+        groups already, so they get no others, and they are never narrowed.
+    """
+
+    rule: SmallSample
+    variability: Floats
+    sensitivity: Floats
+    single_unit: Floats
+    typical: Floats
+    blocks: Ints
+    scales: Floats
+
+    def applied(self, axes: Floats) -> DataCovariance:
+        """Apply the rule along its own directions, and then on each of `axes`."""
+        directions, along, own = self._directions, self._along, self._scaling(axes)
+        # Along `single_unit` the estimate is 0, so all that a parameter has there is what is borrowed_floor.
+        count = self.single_unit.shape[1]
+        borrowed_floor = along.floors[:, :count] @ (self.single_unit.T @ axes) ** 2
+        wanted = np.maximum(
+            own.factors * quadratic(self.variability, axes) + borrowed_floor, own.floors
+        )
+        # Setting a variance that the data hardly have would inflate all that correlates with it.
+        fit = quadratic(self.sensitivity, axes) > MIN_DATA_SHARE
+        rows = along.factors, along.floors, own.floors[:, fit], wanted[:, fit]
+        estimated, width = (
+            _fitted(self.variability, directions, axes[:, fit], *row)
+            for row in zip(*rows, strict=True)
+        )
+        # Under four degrees of freedom, the allowance is only a stretch, and no further shape.
+        thin = (directions / np.sqrt(along.dofs.clip(MIN_DOF))) @ directions.T
+        borrowed = own.borrowed | lies_along(self.single_unit[:, along.borrowed[:count]], axes)
+        return DataCovariance(estimated, width, thin @ width @ thin, own.dofs, borrowed)
+
+    def precision(self, contrasts: Floats) -> Precision:
+        """The rule's, where a share that lies along `single_unit` has one degree of freedom."""
+        found = self.rule.precision(contrasts)
+        alone = quadratic(
+            self.single_unit.T @ self.sensitivity @ self.single_unit, self.single_unit.T @ contrasts
+        )
+        share = (alone / quadratic(self.sensitivity, contrasts).clip(MIN_DATA_SHARE)).clip(0, 1)
+        working, dof = (
+            1 / (share**2 + (1 - share) ** 2 / x.clip(max=1 / 1e-9))
+            for x in (found.working_dof, found.dof)
+        )
+        return found._replace(working_dof=working, dof=dof)
+
+    @cached_property
+    def _directions(self) -> Floats:
+        free = complement(self.single_unit)
+        inner = np.linalg.eigh(free.T @ self.rule.concentration @ free)[1]
+        return np.hstack([self.single_unit, free @ inner])
+
+    @cached_property
+    def _precision(self) -> Precision:
+        return self.precision(self._directions)
+
+    @cached_property
+    def _along(self) -> Scaling:
+        return self._scaling(self._directions, self._precision)
+
+    def _scaling(self, contrasts: Floats, found: Precision | None = None) -> Scaling:
+        """Take out the bias, widen to t's interval, and set the floors for ties and borrowing."""
+        bias, _, dofs, rows = found or self.precision(contrasts)
+        modelled = quadratic(self.sensitivity, contrasts)
+        own_tails = ((self.scales.T @ contrasts) ** 2).sum(axis=0)
+        dofs = dofs / ((1 - own_tails) ** 2).clip(1e-9)
+        borrowed = must_borrow(dofs) & (modelled > MIN_DATA_SHARE)
+        to_t = t_factor(dofs.clip(BORROWING_DOF)) ** 2
+        # How far off the model is for the bulk of the data, in each contrast's own predictors.
+        weights = np.array([(contrasts[self.blocks == b] ** 2).sum(axis=0) for b in self._names])
+        ratios = self._typical_ratios @ weights
+        tied = modelled * ratios.clip(max=1) * (TIED_ROWS / rows).clip(max=1)
+        tied, borrowed_floor = np.maximum(tied, modelled * own_tails), np.zeros(len(dofs))
+        if borrowed.any():
+            compared = self._comparison_ratios(contrasts[:, borrowed])
+            borrowed_floor[borrowed] = modelled[borrowed] * np.maximum(
+                ratios[borrowed], compared
+            ).clip(1)
+        floors = np.maximum(
+            [tied / to_t, tied], [borrowed_floor, borrowed_floor * t_factor(MIN_DOF) ** 2]
+        )
+        return Scaling(np.array([1 / bias, to_t / bias]), floors, dofs, borrowed)
+
+    def _comparison_ratios(self, contrasts: Floats) -> Floats:
+        """`_ratios` for each contrast's comparison group: what is left beside the few units."""
+        rest = without(self._directions[:, must_borrow(self._precision.dof)]) @ contrasts
+        present = (rest**2).sum(axis=0) > MIN_DATA_SHARE / 10
+        return np.where(present, self._ratios(normalised(rest.T).T), 1)
+
+    @cached_property
+    def _names(self) -> Ints:
+        return np.unique(self.blocks)
+
+    @cached_property
+    def _typical_ratios(self) -> Floats:
+        return self._ratios(self.typical)
+
+    def _ratios(self, contrasts: Floats) -> Floats:
+        """The unbiased variance over the model's own, or 1 where the units cannot tell."""
+        found, model = self.precision(contrasts), quadratic(self.sensitivity, contrasts)
+        ratios = quadratic(self.variability, contrasts) / found.bias / model.clip(1e-300)
+        # Beside a prior that has nearly all the curvature, the data's is too rough to divide by.
+        ratios = np.where(model < MIN_DATA_SHARE, ratios.clip(max=1), ratios)
+        return np.where(must_borrow(found.dof), 1, ratios)
+
+
+def _fitted(
+    matrix: Floats,
+    directions: Floats,
+    axes: Floats,
+    factors: Floats,
+    floors: Floats,
+    axis_floors: Floats,
+    wanted: Floats,
+) -> Floats:
+    """A matrix in which each of `axes` has the variance `wanted`, and each direction its own.
+
+    A direction's own is its variance in `matrix` times its factor, and at least its floor.
+    This is iterative proportional fitting: one variance at a time is set, and the rest follow by
+    regression. Scaling the parameters one by one would turn a ridge.
+    """
+    least = np.maximum(factors * quadratic(matrix, directions), floors)
+    stretch = (directions * np.sqrt(factors)) @ directions.T
+    result = stretch @ matrix @ stretch
+    result += (directions * (least - quadratic(result, directions)).clip(0)) @ directions.T
+    # A floor adds independent variance. Regression on a variance near 0 would inflate all the rest.
+    for axis, floor in zip(axes.T, axis_floors, strict=True):
+        result += max(floor - axis @ result @ axis, 0) * np.outer(axis, axis)
+
+    def sweep(contrasts: Floats, targets: Floats, lower: bool) -> None:
+        for contrast, target in zip(contrasts.T, targets, strict=True):
+            column = result @ contrast
+            if (present := column @ contrast) > ZERO_VARIANCE and target > (
+                0 if lower else present
+            ):
+                result[:] += (target - present) / present**2 * np.outer(column, column)
+
+    for _ in range(SWEEPS):
+        before = quadratic(result, axes)
+        sweep(directions, least, lower=False)
+        sweep(axes, wanted, lower=True)
+        if np.allclose(quadratic(result, axes), before, rtol=1e-3, atol=0):
+            break
+    # Where the demands conflict, err on the wide side.
+    sweep(axes, wanted, lower=False)
+    return result
+
+
+def mean_fitted_directions(scores: Floats, blocks: Ints) -> Floats:
+    """For each predictor, the direction that most rows' scores lie along, whatever their size."""
+    directions = np.zeros((len(blocks), len(np.unique(blocks))))
+    for column, block in enumerate(np.unique(blocks)):
+        rows = normalised(scores[:, blocks == block])
+        directions[blocks == block, column] = np.linalg.eigh(rows.T @ rows)[1][:, -1]
+    return directions

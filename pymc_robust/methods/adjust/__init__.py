@@ -1,0 +1,1 @@
+"""`adjust`: a posterior with the spread that its centre really has. The work is the engine's."""

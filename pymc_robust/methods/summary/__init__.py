@@ -1,0 +1,1 @@
+"""`summary`: the table of a corrected fit beside the plain one."""

@@ -1,0 +1,163 @@
+"""The table that goes in a paper: plain and adjusted intervals, side by side."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_robust.model.fit import SAMPLE_DIMS
+from pymc_robust.model.parameters import Names, as_names, entry_labels
+from pymc_robust.model.provenance import made_by, recorded_statuses
+from pymc_robust.numerics.arrays import Floats
+from pymc_robust.refusal import Refusal, check_level, listing, quoted
+
+CURVATURE_ATTRS = {"method": "curvature", "design": "the design that `curvature` was given"}
+
+
+def summary(
+    robust: xr.DataTree,
+    *,
+    var_names: Names = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    ci_prob: float | None = None,
+    ci_kind: Literal["eti", "hdi"] | None = None,
+) -> pd.DataFrame:
+    """Tabulate a corrected fit beside the plain one.
+
+    Parameters
+    ----------
+    robust : DataTree
+        The result of `adjust` or `average`. That of one of the samplers, or a fit of a `curvature`
+        model, has no plain draws, so those columns are NaN.
+    var_names : str or list of str, optional
+        The variables to show, in order. By default, all the parameters and Deterministics. As in
+        ArviZ, a name that starts with `~` is left out.
+    filter_vars : {None, "like", "regex"}
+        As in ArviZ, whether `var_names` are whole names, parts of names or regular expressions.
+    coords : dict, optional
+        As in ArviZ, the labels to show along some dims.
+    ci_prob, ci_kind : optional
+        The intervals' level, and whether they are equal-tailed or of highest density. By default,
+        as ArviZ's `rcParams` say.
+
+    Returns
+    -------
+    DataFrame
+        One row an entry. `mean`, `sd`, `lower` and `upper` are the adjusted draws', and
+        `plain_lower` and `plain_upper` the original ones'. `ratio` is the first interval's width
+        over the second's. `dof` and `status` are as in `diagnose`. The header names the interval,
+        as in "89% ETI". The attrs have the `design`, the `method`, `ci_prob` and `ci_kind`.
+
+    Examples
+    --------
+    >>> table = pmr.summary(pmr.adjust(idata, model=model), ci_prob=0.95)
+    >>> table.loc["b[1]", "status"], table.attrs["design"]
+    ('corrected', 'independent rows')
+    """
+    from arviz_base import rcParams
+
+    if not isinstance(robust, xr.DataTree) or "posterior" not in robust.children:
+        raise TypeError(
+            f"Pass the DataTree that `pmr.adjust` returns, not a {type(robust).__name__}."
+        )
+    posterior, recorded = robust["posterior"].to_dataset(), recorded_statuses(robust)
+    attrs = CURVATURE_ATTRS if recorded is not None else posterior.attrs
+    if recorded is None and not made_by(attrs):
+        raise Refusal("These draws are not corrected. Pass the result of `pmr.adjust(idata)`.")
+    level = check_level(rcParams["stats.ci_prob"] if ci_prob is None else ci_prob, "ci_prob")
+    if (kind := ci_kind or rcParams["stats.ci_kind"]) not in ("eti", "hdi"):
+        raise Refusal(f'`ci_kind` must be "eti" or "hdi", but got {kind!r}.')
+    names, parts = _names(posterior, var_names, filter_vars), []
+    posterior = _selected(posterior, coords or {})
+    for name in names:
+        part = _rows(robust, posterior[name], level, kind)
+        if recorded is not None:  # A Deterministic has one status for all its entries.
+            part["status"] = [recorded.get(label, recorded.get(name)) for label in part.index]
+        parts.append(part)
+    table = pd.concat(parts).rename_axis(columns=f"{100 * level:g}% {kind.upper()}")
+    table.attrs = {key: attrs[key] for key in ("design", "method")}
+    table.attrs |= {"ci_prob": level, "ci_kind": kind}
+    return table
+
+
+def _names(posterior: xr.Dataset, var_names: Names, filter_vars: Any) -> list[str]:
+    from arviz_base import extract
+
+    drawn = [str(name) for name, x in posterior.items() if set(SAMPLE_DIMS) <= set(x.dims)]
+    if filter_vars not in (None, "like", "regex"):
+        raise Refusal(f'`filter_vars` must be None, "like" or "regex", but got {filter_vars!r}.')
+    asked = [] if var_names is None else as_names(var_names, "var_names")
+    unknown = [name for name in asked if name not in drawn and name.removeprefix("~") not in drawn]
+    if unknown and not filter_vars:
+        raise Refusal(f"`var_names` has {quoted(unknown)}, but the fit has {quoted(drawn, 10)}.")
+    options = {"filter_vars": filter_vars, "combined": False, "keep_dataset": True}
+    tree = xr.DataTree.from_dict({"posterior": posterior[drawn]})
+    found = extract(tree, var_names=asked or None, **options)
+    # An unconstrained value, such as `sigma_log__`, is shown only if it is named in full.
+    if not (names := [x for x in map(str, found.data_vars) if x in asked or not x.endswith("__")]):
+        raise Refusal(f"`var_names` selects nothing. The fit has {quoted(drawn, 10)}.")
+    return names
+
+
+def _selected(posterior: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
+    """The entries with these labels. A single label keeps its dim, so that its row is named."""
+    dims = [dim for dim in posterior.dims if dim not in SAMPLE_DIMS]
+    if not isinstance(coords, Mapping):
+        raise TypeError(f"`coords` must be a dict from dims to labels, but got {coords!r}.")
+    if unknown := [dim for dim in coords if dim not in dims]:
+        raise Refusal(
+            f"`coords` has {quoted(unknown)}, but the dims are {quoted(dims, 10) or 'none'}."
+        )
+    for dim, labels in coords.items():
+        index = posterior.get_index(dim)
+        posterior = posterior if dim in posterior.indexes else posterior.assign_coords({dim: index})
+        try:
+            several = isinstance(labels, slice) or np.ndim(labels)
+            posterior = posterior.sel({dim: labels if several else [labels]})
+        except KeyError:
+            raise Refusal(
+                f"`coords` gives `{dim}` {labels!r}, but its labels are {listing(map(repr, index))}."
+            ) from None
+        if not posterior.sizes[dim]:
+            raise Refusal(f"`coords` selects nothing along `{dim}`.")
+    return posterior
+
+
+def _rows(robust: xr.DataTree, draws: xr.DataArray, level: float, kind: str) -> pd.DataFrame:
+    """One variable's part of the table."""
+    name, draws = str(draws.name), draws.transpose(*SAMPLE_DIMS, ...)
+    dims = [str(dim) for dim in draws.dims[2:]]
+    labels = entry_labels(name, draws.shape[2:], dims, draws.indexes)
+
+    def beside(group: str) -> np.ndarray | None:
+        """The variable in another group, with one column an entry, if the result has that."""
+        if group not in robust.children or name not in robust[group].data_vars:
+            return None
+        own = robust[group].to_dataset()[name].transpose(..., *dims)
+        for dim in set(dims) & set(draws.indexes):
+            own = (
+                own if own.get_index(dim).equals(draws.indexes[dim]) else own.sel({dim: draws[dim]})
+            )
+        return own.values.reshape(-1, len(labels))
+
+    values, plain = draws.values.reshape(-1, len(labels)).astype(float), beside("unadjusted")
+    dof, status = (np.nan if own is None else own[0] for own in map(beside, ("dof", "status")))
+    lower, upper = _interval(values, level, kind)
+    low, high = (
+        np.full((2, 1), np.nan) if plain is None else _interval(plain.astype(float), level, kind)
+    )
+    columns = {"mean": values.mean(axis=0), "sd": values.std(axis=0, ddof=1)}
+    columns |= {"lower": lower, "upper": upper, "plain_lower": low, "plain_upper": high}
+    columns["ratio"] = (upper - lower) / np.where(high > low, high - low, np.nan)
+    numbers = {key: np.broadcast_to(x, len(labels)) for key, x in columns.items()}
+    return pd.DataFrame(numbers, labels).assign(dof=dof, status=status)
+
+
+def _interval(draws: Floats, level: float, kind: str) -> Floats:
+    """Each column's two ends, as `az.summary` gives them."""
+    from arviz_stats.base import array_stats
+
+    return np.asarray(getattr(array_stats, kind)(draws, level, axis=0)).T
