@@ -60,8 +60,20 @@ def check_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
-def check_level(value: Any, name: str) -> float:
-    """Refuse an interval's level that is not between 0 and 1."""
+def check_level(value: Any = None, name: str = "ci_prob") -> float:
+    """An interval's level, by default ArviZ's. It is refused unless it is between 0 and 1."""
+    from arviz_base import rcParams
+
+    value = rcParams["stats.ci_prob"] if value is None else value
     if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise Refusal(f"`{name}` must be between 0 and 1, such as 0.95, but is {value!r}.")
+        raise Refusal(f"`{name}` must be between 0 and 1, but is {value!r}.")
     return float(value)
+
+
+def check_kind(value: Any = None) -> str:
+    """An interval's kind, by default ArviZ's."""
+    from arviz_base import rcParams
+
+    if (kind := value or rcParams["stats.ci_kind"]) not in ("eti", "hdi"):
+        raise Refusal(f'`ci_kind` must be "eti" or "hdi", but got {kind!r}.')
+    return str(kind)

@@ -15,7 +15,6 @@ from pymc_robust.engine.check.departure import Departure
 from pymc_robust.engine.status.rules import after_stretch
 from pymc_robust.engine.status.statuses import Status, Statuses
 from pymc_robust.engine.target.estimate import Estimate
-from pymc_robust.model.centring import in_coordinates, models_own
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.quantities import Quantities, is_continuous
 from pymc_robust.numerics.arrays import Floats
@@ -58,7 +57,7 @@ class Adjusted:
     @property
     def draws(self) -> Floats:
         """The adjusted draws, as the model's own θ."""
-        return models_own(self.fit.objective, self.theta)
+        return self.fit.objective.outward(self.theta)
 
     def fault(self, theta: Floats, bags: tuple[int, float] | None = None) -> str | None:
         """What is wrong with other draws of the model's θ, if anything.
@@ -69,7 +68,7 @@ class Adjusted:
             return None
         quantities = Quantities.of(self.fit)
         target = _values(quantities, self.theta)
-        draws = _values(quantities, in_coordinates(self.fit.objective, theta))
+        draws = _values(quantities, self.fit.objective.inward(theta))
         found = Departure.between(target, draws, bags[0] if bags else np.inf)
         if bags:  # A bag's own spread may add the plain variance to the target's.
             plain = Departure.between(target, _values(quantities, self.fit.theta)).ratio

@@ -9,7 +9,7 @@ from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
 from pymc_robust.engine.adjusted import Adjusted
 from pymc_robust.engine.influence.expansion import measure_influence
 from pymc_robust.engine.influence.simulated import with_simulator
-from pymc_robust.engine.influence.variational import completed, is_variational
+from pymc_robust.engine.influence.variational import is_variational, with_full_covariance
 from pymc_robust.engine.refit_route import RefitRoute
 from pymc_robust.engine.refusals import NoStretch
 from pymc_robust.engine.route import Route
@@ -103,7 +103,7 @@ def estimate(
     `needs_centre` says that the caller keeps the posterior's centre, which a small η must then not
     have thrown off. The scope "all", which is that of `adjust`, implies it.
     """
-    fit = completed(fit, design, variational)
+    fit = with_full_covariance(fit, design, variational)
     problem = Problem.of(fit, design, var_names, joint=at_mle, scope=scope)
     if simulator := as_simulator(design):
         if simulator.statistic:

@@ -112,7 +112,7 @@ class Route(ABC):
 
     @abstractmethod
     def adjusted_sds(self, evaluate: Callable[[Floats], Floats], predicted: Floats) -> Floats:
-        """The sds after `draw` of quantities that `evaluate` gives, if known, or else `predicted`."""
+        """Some quantities' sds after `draw`, if the draws exist already, or else `predicted`."""
 
     @abstractmethod
     def evidence(self, statuses: Statuses) -> Evidence:

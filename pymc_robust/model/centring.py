@@ -135,13 +135,3 @@ def centred(fit: Fit, design: DesignOrSimulator = None) -> Fit:
     new = Centred(objective, powers, share, np.median(theta, axis=0), owners)
     given = None if fit.approximate is None else new.inward(fit.approximate)
     return replace(fit, objective=new, theta=new.inward(theta), approximate=given)
-
-
-def models_own(objective: Objective, theta: Floats) -> Floats:
-    """Draws in the coordinates of the model as the user wrote it."""
-    return objective.outward(theta) if isinstance(objective, Wrapped) else theta
-
-
-def in_coordinates(objective: Objective, theta: Floats) -> Floats:
-    """The inverse of `models_own`."""
-    return objective.inward(theta) if isinstance(objective, Wrapped) else theta

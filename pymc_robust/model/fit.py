@@ -118,8 +118,8 @@ def fit_of[O: Objective](
     fit = Fit(objective, idata, posterior, theta, logp, trusted=logp is not None)
     if (unmixed := ~(fit.rhat <= UNMIXED_RHAT)).any():
         raise Refusal(
-            f"The chains have not mixed: R-hat is above {UNMIXED_RHAT}, or the draws never move, for "
-            f"{quoted(names[unmixed])}. Sample for longer, or reparametrise. If the chains sit "
+            f"The chains have not mixed: R-hat is above {UNMIXED_RHAT}, or the draws never move, "
+            f"for {quoted(names[unmixed])}. Sample for longer, or reparametrise. If the chains sit "
             "in different modes, as a mixture's may, add a constraint that picks one."
         )
     return fit

@@ -13,7 +13,7 @@ from pymc_robust.numerics.budgets import BATCH_CELLS
 from pymc_robust.numerics.hamiltonian import Density
 from pymc_robust.refusal import Refusal, quoted
 
-# For some variables, why entries are not corrected, as a key of `REASONS`, and which those are.
+# For some variables: the key of a reason for leaving entries uncorrected, and a mask of those.
 type Doubts = dict[str, tuple[str, Bools]]
 
 
@@ -34,8 +34,8 @@ class Objective(Protocol):
         The names of the model's Deterministics, and of its missing observations.
     precision
         The relative rounding error of the log density that the model's sampler stores.
-    walls
-        Whether the prior has terms that the user wrote, which may be minus infinity anywhere.
+    hard_constraints
+        Whether the prior has Potentials, which may be minus infinity anywhere.
     exact
         Whether the terms are the model's own. If not, they are fitted to their values at the
         draws: they hold only near those, and no identity holds to rounding error.
@@ -46,7 +46,7 @@ class Objective(Protocol):
     derived: Sequence[str] = ()
     imputed: Sequence[str] = ()
     precision: float = 0.0
-    walls: bool = False
+    hard_constraints: bool = False
     exact: bool = True
 
     @abstractmethod
@@ -142,6 +142,14 @@ class Objective(Protocol):
         None if the model has no way to draw its data.
         """
         return None
+
+    def inward(self, theta: Floats) -> Floats:
+        """One θ or rows of θ in this objective's coordinates, from those of the user's model."""
+        return theta
+
+    def outward(self, phi: Floats) -> Floats:
+        """The inverse of `inward`."""
+        return phi
 
     def shifted(self, shifts: Floats) -> "Objective":
         """The same model with each term's continuous observation moved by its own amount."""
@@ -276,11 +284,11 @@ class Objective(Protocol):
         return {}
 
     def carried(self, theta: Floats) -> dict[str, np.ndarray]:
-        """The stored variables that `constrain` cannot give exactly, for all the draws, moved."""
+        """The stored variables that `constrain` cannot give exactly, moved along with `theta`."""
         return {}
 
     def doubts(self, theta: Floats) -> Doubts:
-        """Which of those may not have moved as they should."""
+        """For each stored variable whose adjustment is unreliable, a reason and a mask."""
         return {}
 
 

@@ -19,7 +19,7 @@ def inside_support(objective: Objective, theta: Floats, shifts: Floats) -> Float
     most = moved[:, np.argsort(-shifts[some].var(axis=0) * precisions)[:SEARCHED_ENTRIES]]
     extremes = np.unique([*farthest, *most.argmin(axis=0), *most.argmax(axis=0)])
     # A constraint that the user wrote may run in any direction, so then every draw is tried.
-    if np.isfinite(objective.logps(moved if objective.walls else moved[extremes])).all():
+    if np.isfinite(objective.logps(moved if objective.hard_constraints else moved[extremes])).all():
         return moved
     for draw in np.flatnonzero(~np.isfinite(objective.logps(moved))):
         for share in (0.75, 0.5, 0.25, 0.1, 0):

@@ -17,15 +17,11 @@ class Wrapped(Objective):
     def __init__(self, base: Objective) -> None:
         self.base, self.parameters, self.rows = base, base.parameters, base.rows
         self.derived, self.imputed = base.derived, base.imputed
-        self.precision, self.walls, self.exact = base.precision, base.walls, base.exact
-
-    def inward(self, theta: Floats) -> Floats:
-        """These coordinates from the base's, for one point or for each row."""
-        return theta
-
-    def outward(self, phi: Floats) -> Floats:
-        """The base's coordinates from these."""
-        return phi
+        self.precision, self.hard_constraints, self.exact = (
+            base.precision,
+            base.hard_constraints,
+            base.exact,
+        )
 
     def simulated_terms(
         self, theta: Floats, rng: np.random.Generator

@@ -1,4 +1,4 @@
-"""How much memory and how many draws a computation may use. Sizes count double-precision numbers."""
+"""How much memory and how many draws a computation may use. Sizes count 8-byte numbers."""
 
 BATCH_CELLS = 2_000_000  # An array that is made and dropped within a loop: 16 MB.
 WORKING_CELLS = 20_000_000  # An array that is held while a method runs: 160 MB.

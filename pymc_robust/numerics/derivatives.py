@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.linalg import symmetric
 
 # A gradient jumps if it stays nonlinear on a segment that is cut this many times. Nonlinear means
 # off its chord by this share of its change, which tends to 0 if it is smooth, but not at a jump.
@@ -83,7 +84,7 @@ def local_curvature(gradient: Callable[[Floats], Floats], size: int, step: float
 def curvature_from_rows(gradients: Callable[[Floats], Floats], size: int, step: float) -> Floats:
     """As `local_curvature`, where `gradients` takes rows of z."""
     behind, ahead = np.split(gradients(step * np.vstack([-np.eye(size), np.eye(size)])), 2)
-    return ((behind - ahead) + (behind - ahead).T) / (4 * step)
+    return symmetric(behind - ahead) / (2 * step)
 
 
 def has_jump(gradients: Callable[[Floats], Floats], start: Floats, end: Floats) -> bool:

@@ -9,8 +9,8 @@ from pymc_robust.numerics.arrays import Bools, Floats
 
 # Kurtosis less squared skewness is 1 for two points, and at least about this for a single mode.
 UNIMODAL_BOUND = 1.5
-# A posterior is near normal only under this skewness. It is that of a positive parameter that is six
-# standard errors from 0.
+# A posterior is near normal only under this skewness. It is that of a positive parameter that is
+# six standard errors from 0.
 NEAR_NORMAL_SKEW = 0.6
 PROBE_REACH = 3  # Draws are moved this many times as far from their mean to probe beyond them.
 # Beyond Gelman and Rubin's original limit, chains do not describe one distribution. Beyond the

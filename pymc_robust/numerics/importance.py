@@ -24,6 +24,17 @@ def good_k(draws: int) -> float:
     return float(min(1 - 1 / np.log10(draws), MAX_PARETO_K))
 
 
+def smoothed(terms: Floats, efficiency: float = 1.0) -> tuple[Floats, float]:
+    """ArviZ's smoothed log weights for leaving out a term that is given at each draw, and its k."""
+    from arviz_stats.base import array_stats
+
+    try:
+        log_weights, k = array_stats.psislw(terms, efficiency)
+    except ValueError:  # The largest ratios are all the same, so they have no tail.
+        return scipy.special.log_softmax(-terms), 0.0
+    return log_weights, float(k)
+
+
 def effective_share(log_weights: Floats) -> Floats:
     """The effective sample size over the sample size, along the first axis. 0 if it has none."""
     with np.errstate(invalid="ignore"):
@@ -32,7 +43,7 @@ def effective_share(log_weights: Floats) -> Floats:
 
 
 def largest_step(log_ratios: Floats, least: float) -> float:
-    """The highest power of some importance ratios, up to 1, that keeps the share `least` effective."""
+    """The highest power, up to 1, at which importance ratios keep the share `least` effective."""
     enough = effective_share(log_ratios[:, None] * EXPONENTS) >= least
     return float(EXPONENTS[enough.argmax() if enough.any() else -1])
 

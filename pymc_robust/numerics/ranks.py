@@ -15,16 +15,12 @@ class Ranks:
     """
 
     def __init__(self, draws: Floats) -> None:
-        self._columns, count = np.ascontiguousarray(draws.T), len(draws)
-        self.ordered = ordered = np.sort(self._columns)
+        self._columns = np.ascontiguousarray(draws.T)
+        self._ordered = np.sort(self._columns)
         # Twice a middle rank is a whole number, so its score can be looked up.
-        levels = scipy.special.ndtri(np.arange(1, 2 * count) / (2 * count))
-        self._knots = np.tile(levels[::2], (len(ordered), 1))
-        rows, at = np.nonzero(ordered[:, 1:] == ordered[:, :-1])
-        starts = np.diff(rows * count + at, prepend=-2) > 1
-        run = starts.cumsum() - 1
-        middle = levels[2 * at[starts] + np.bincount(run)]
-        self._knots[rows, at] = self._knots[rows, at + 1] = middle[run]
+        levels = scipy.special.ndtri(np.arange(1, 2 * len(draws)) / (2 * len(draws)))
+        ends = [x.searchsorted(x) + x.searchsorted(x, "right") for x in self._ordered]
+        self._knots = levels[np.reshape(ends, self._ordered.shape).astype(np.intp) - 1]
 
     @cached_property
     def scores(self) -> Floats:
@@ -37,14 +33,14 @@ class Ranks:
     def scores_of(self, values: Floats, columns: np.ndarray) -> Floats:
         """The scores of other values, which have a column for each of the numbered `columns`."""
         pairs = zip(values.T, columns, strict=True)
-        found = [np.interp(own, self.ordered[i], self._knots[i]) for own, i in pairs]
+        found = [np.interp(own, self._ordered[i], self._knots[i]) for own, i in pairs]
         return np.reshape(found, values.shape[::-1]).T
 
     def values_at(self, scores: Floats, columns: np.ndarray) -> Floats:
         """The inverse of `scores_of`. A score that no draw reaches has an infinite value."""
         found = np.empty(scores.shape)
         for own, given, i in zip(found.T, scores.T, columns, strict=True):
-            own[:] = np.interp(given, self._knots[i], self.ordered[i], -np.inf, np.inf)
+            own[:] = np.interp(given, self._knots[i], self._ordered[i], -np.inf, np.inf)
         return found
 
 

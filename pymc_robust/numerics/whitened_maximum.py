@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.linalg import apply
+from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats
+from pymc_robust.numerics.linalg import apply, normalised
 from pymc_robust.numerics.maximise import TOLERANCE, Maximum, Surface, maximise
 
 MAX_ROUNDS = 30
@@ -70,7 +70,9 @@ def maximise_by_curvature(
         measured = apply(np.nan_to_num(curvature(center, basis)), np.abs)
         sizes, (low, high) = np.linalg.eigvalsh(measured), CURVATURE_RANGE
         basis = basis @ apply(measured, lambda values: values.clip(low, high) ** -0.5)
-        sound = bool(((low < sizes) & (sizes < high)).all())
+        # A flat direction grows at each round, until rounding error would pass for its curvature.
+        flat = np.linalg.cond(normalised(basis)) > 1 / SINGLE_ROUNDING
+        sound = bool(((low < sizes) & (sizes < high)).all() and not flat)
         return Whitened(
             surface(center, basis), len(sizes), lambda z: (center + basis @ z, basis), sound
         )

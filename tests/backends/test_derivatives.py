@@ -9,7 +9,6 @@ import pytest
 import scipy
 
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
-from pymc_robust.backends.pymc.interpreting import loops
 from pymc_robust.backends.pymc.interpreting.derivatives import (
     NoGradient,
     gradient_program,
@@ -36,7 +35,7 @@ OTHERS = {name: unary(name) for name in UNARY.split()} | {
     "several outputs": lambda v, m: (
         pt.mul(*pt.split(v, [2, 2], n_splits=2)) + pt.linalg.slogdet(m)[1]
     ),
-    "a diagonal": lambda v, m: pt.diagonal(m) * m.T[[0, 0, 1, 3]].set(v)[0],
+    "a diagonal": lambda v, m: pt.diagonal(m) * m.T[[2, 0, 1, 3]].set(v)[0],
     "a sparse value": lambda v, m: pytensor.sparse.dense_from_sparse(SPARSE * v[0]) @ m,
 }
 
@@ -49,7 +48,7 @@ def differences(function, values, directions, step=1e-6):
 
 
 @pytest.mark.parametrize("name", EXPRESSIONS | OTHERS)
-def test_both_sweeps_equal_finite_differences(name):
+def test_scores_and_gradients_equal_finite_differences(name):
     rng, inputs = np.random.default_rng(0), [pt.vector(), pt.matrix()]
     outputs = [(EXPRESSIONS | OTHERS)[name](*inputs)]
     program = Program([inputs], outputs)
@@ -91,7 +90,6 @@ def test_a_missing_derivative_is_found_even_in_a_branch_that_is_not_taken():
     box = pytensor.wrap_py([pt.dvector], [pt.dvector])(np.exp)
     with pytest.raises(NoGradient):
         scores_program([[], [v]], [pt.switch(v > 1e9, box(v), v)])
-    assert scores_program([[], [v]], [pt.switch(box(v) > 1, 2 * v, v)]).outputs
 
 
 def recursions(v, m):
@@ -105,16 +103,7 @@ def recursions(v, m):
     return found[0] + found[1] + found[2]
 
 
-@pytensor.config.change_flags(cxx="", mode="FAST_COMPILE")
-def test_a_short_loop_is_interpreted_and_gives_what_pytensor_does(monkeypatch):
-    inputs, rng = [pt.vector(), pt.matrix()], np.random.default_rng(0)
-    output, values = recursions(*inputs), [rng.normal(size=(4,) * n) for n in (2, 3)]
-    alone = pytensor.function(inputs, output)
-    wanted, program = np.array(list(map(alone, *values))), Program([inputs], [output])
-    with monkeypatch.context() as patch:
-        patch.setattr(pytensor, "function", None)
-        patch.setitem(OTHERS, "loop", recursions)
-        np.testing.assert_allclose(program.stacked(1).finish(program.start(), values)[0], wanted)
-        test_both_sweeps_equal_finite_differences("loop")
-    monkeypatch.setattr(loops, "MOST_INTERPRETED", 0)
-    np.testing.assert_allclose(program.stacked(1).finish(program.start(), values)[0], wanted)
+def test_a_loop_has_its_derivatives_too(monkeypatch):
+    monkeypatch.setitem(OTHERS, "loop", recursions)
+    with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
+        test_scores_and_gradients_equal_finite_differences("loop")

@@ -166,8 +166,8 @@ def test_deterministics_are_found_and_moved_and_the_rest_are_marked(line):
         np.testing.assert_allclose(robust.posterior[name], rule(*moved), 1e-6, 1e-8)
         assert (robust["status"][name] == "corrected").all()
     assert "discrete" in robust["status"]["above"].item()
-    assert "only follows" in robust["status"]["new"].item()
-    assert "new width" in robust["status"]["capped"].item()
+    assert "not a function of" in robust["status"]["new"].item()
+    assert "wider interval" in robust["status"]["capped"].item()
     assert (robust.posterior["fixed"] == 0.5).all()
     assert "a_contrast" in pmr.diagnose(richer).summary.index
 
@@ -183,7 +183,7 @@ def test_a_deterministic_with_a_bound_is_not_taken_for_a_parameter(line):
     robust = quietly(richer, design=design, bounds=bounds)
     wanted = pmr.adjust(fit, design=design, bounds=POSITIVE)
     np.testing.assert_allclose(robust.posterior["b"], wanted.posterior["b"], atol=1e-4)
-    assert "new width" in robust["status"]["above"].item()
+    assert "wider interval" in robust["status"]["above"].item()
 
 
 def test_a_simplex_and_an_ordered_vector_keep_their_constraints():
@@ -222,7 +222,7 @@ def test_group_effects(centred):
     ols = sm.OLS(y, np.column_stack([X[:, 1], np.eye(10)[GROUP // 3]])).fit(cov_type="HC3")
     assert sd(robust, "b")[1] == pytest.approx(ols.bse[0], rel=0.15)
     assert sd(robust, "b")[0] > 0.9 * sd(fit, "b")[0]
-    assert "only follows" in robust["status"]["tau"].item()
+    assert "not a function of" in robust["status"]["tau"].item()
     del fit["posterior"]["u"]
     if centred:
         with pytest.raises(pmr.Refusal, match="a parameter is missing"):

@@ -92,7 +92,7 @@ def test_dependence_and_ties_are_marked(fault):
         (Y, pmr.Clustered(np.arange(100) // 5)) if fault == "clusters" else (Y.round(1), None)
     )
     fit = edge_draws(y, RNG)
-    with pytest.warns(UserWarning, match=r"Not corrected.*`edge`, `twice` \(the support"):
+    with pytest.warns(UserWarning, match=r"Not corrected.*`edge`, `twice` \(it is an edge"):
         robust = pmr.adjust(fit, model=edge_model(y), design=design)
     assert sd(robust, "edge") == pytest.approx(sd(fit, "edge"), rel=0.1)
 
@@ -108,7 +108,7 @@ def test_an_edge_with_a_covariate_is_marked():
     weights = np.exp(100 * (tops - tops.max()) + x.sum() * (slopes - 1))
     at = RNG.choice(len(slopes), 2000, p=weights / weights.sum())
     fit = as_fit({"b": np.column_stack([tops[at] - RNG.exponential(0.01, 2000), slopes[at]])})
-    with pytest.warns(UserWarning, match=r"Not corrected.*`b` \(the support"):
+    with pytest.warns(UserWarning, match=r"Not corrected.*`b` \(it is an edge"):
         robust = pmr.adjust(fit, model=model, cores=1, progressbar=False)
     assert (robust["status"]["b"] != "corrected").all()
 
@@ -122,7 +122,7 @@ def test_edges_at_which_each_groups_prior_ends(covariate):
         pm.Pareto("y", 3, pm.Uniform("edge", 0, least)[group] * x, observed=y)
     fit = as_fit({"edge": least * RNG.random((2000, 2)) ** (1 / 301)})
     if covariate:
-        with pytest.warns(UserWarning, match=r"Not corrected.*`edge` \(the support"):
+        with pytest.warns(UserWarning, match=r"Not corrected.*`edge` \(it is an edge"):
             pmr.adjust(fit, model=model, cores=1, progressbar=False)
         return
     found = pmr.adjust(fit, model=model).posterior["edge"].quantile(LEVELS, ["chain", "draw"])

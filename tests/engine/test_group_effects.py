@@ -5,7 +5,7 @@ import statsmodels.api as sm
 
 import pymc_robust as pmr
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
-from pymc_robust.engine.influence import regression as regressed
+from pymc_robust.engine.influence import control_variates, regression
 from pymc_robust.model.structure import Structure
 from tests.exact import as_fit, linear_fit, multilevel_draws, multilevel_model, sd, standard_errors
 from tests.families import FAMILIES
@@ -284,11 +284,12 @@ def random_slopes(groups, seed, centred=True):
 
 @pytest.mark.parametrize(("groups", "points"), [(8, [200, 200]), (400, [50, 50])])
 def test_only_many_groups_are_integrated_on_few_draws(groups, points, monkeypatch):
-    (fit, given), inner, calls = random_slopes(groups, 0), regressed._regressed, []
-    monkeypatch.setattr(regressed, "_regressed", lambda *a: calls.append(len(a[2])) or inner(*a))
+    (fit, given), inner, calls = random_slopes(groups, 0), regression._regressed, []
+    monkeypatch.setattr(regression, "_regressed", lambda *a: calls.append(len(a[2])) or inner(*a))
     found = standard_errors(pmr.sandwich(fit, **given))
     assert calls == points
-    monkeypatch.setattr(regressed, "_point_count", lambda *_: 1600)
+    monkeypatch.setattr(control_variates, "SOME_DRAWS", 1600)
+    monkeypatch.setattr(regression, "MANY_UNITS", np.inf)
     np.testing.assert_allclose(found, standard_errors(pmr.sandwich(fit, **given)), rtol=0.03)
 
 

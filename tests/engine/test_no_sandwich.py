@@ -53,7 +53,7 @@ def test_a_support_that_moves():
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.HalfFlat("top", initval=3), observed=y)
     fit = as_fit({"top": y.max() * (1 + rng.pareto(99, 2000))})
-    with pytest.warns(UserWarning, match="the support moves"):
+    with pytest.warns(UserWarning, match="an edge of the support"):
         robust = assert_kept(
             model, fit, "top", "top_log__", "support", design=pmr.Clustered(GROUP[:100])
         )

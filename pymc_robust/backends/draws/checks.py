@@ -1,4 +1,4 @@
-"""Refusals of fits that quadratics at the draws would get wrong."""
+"""Refusals of fits whose log-likelihood is not well approximated by a quadratic over the draws."""
 
 from typing import Any
 
@@ -15,16 +15,18 @@ from pymc_robust.refusal import Refusal, quoted
 
 # With fewer, a prior that has a third of the curvature would pass for Monte Carlo error.
 DRAWS_PER_PARAMETER = 20
-# What the quadratics leave of a missing parameter is near normal, and higher powers have long
-# tails. The first limit is a share of one direction's variance, and the second is a kurtosis.
+# A missing parameter leaves near-normal residuals from the quadratics, while higher powers of the
+# known ones leave long tails. So a parameter is missing if one direction of the residuals has over
+# this share of the variance, and a kurtosis under the second number.
 MOST_MISSING, NEAR_NORMAL = 0.02, 4.5
-# The limits on what they leave in any one direction, and on `roughness`. Of the gallery's models,
-# those that a stretch suits stay under a third of each.
+# Limits on the residual variance in any one direction, and on `roughness`. The gallery's models
+# that a stretch suits stay under a third of each.
 MOST_LEFT, MOST_ROUGHNESS = 0.15, 0.1
-# The data's share of the draws' curvature, in the direction where it is largest, lies between
-# these. The second is beyond Monte Carlo error.
+# The data's share of the posterior's curvature, in the direction where it is largest, must lie
+# between these. The second allows for Monte Carlo error.
 LEAST_CURVATURE, MOST_CURVATURE = 1 / 3, 1.5
-# A row or a unit that holds this share of some squared scores is alone in them, but for noise.
+# A row or a unit with this share of a parameter's squared scores is taken to be the only one that
+# informs it.
 ALONE = 0.95
 
 
@@ -40,7 +42,10 @@ def check_draws(draws: int, size: int = 0) -> None:
 def check_surrogate(
     objective: Surrogate, entries: dict[str, Ints], design: Any, advice: str
 ) -> None:
-    """`entries` has each parameter's flat positions, and `advice` is a way out of any refusal."""
+    """Refuse a poor approximation.
+
+    `entries` has each parameter's flat positions, and `advice` ends any refusal.
+    """
     found = objective.approximation
     data = f"The log-likelihood of {quoted(block.name for block in objective.rows.blocks)}"
     names = quoted((p.name for p in found.parameters), 10)

@@ -18,24 +18,26 @@ from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats, Ints
 from pymc_robust.numerics.draws import varies
 from pymc_robust.numerics.frame import Frame
 
-# A direction that the data inform adds about 1 to the terms' summed variance, and a square of one
-# adds about 1/n. Each direction that is chosen must add this much.
+# A direction that the data inform explains about 1 of the terms' summed variance, and the square of
+# a parameter about 1/n. A variable is chosen if each of its directions explains this much.
 LEAST_GAIN = 0.1
-# A parameter that adds less is still taken if it explains this share of what quadratics leave.
+# One that explains less is still chosen if it explains this share of the quadratics' residual
+# variance.
 LEAST_SHARE = 0.2
-# A variable is a function of others if their products leave this share of what a line leaves.
+# A variable is a function of others if a quadratic regression on them has under this share of a
+# linear regression's residual.
 OF_FUNCTION = 0.2
 SAME_SPAN = 0.8  # Two sets are near the same if all their canonical correlations exceed this.
-# Most samplers list parameters before Deterministics. That counts for as much as this variance of
-# the log-likelihood about a quadratic, which is what a skewness of 0.35 gives.
+# Most samplers list parameters before Deterministics. Being listed first counts for as much as this
+# residual variance of the log-likelihood about a quadratic, which a skewness of 0.35 gives.
 ORDER_WORTH = 0.02
-CLEARLY_LESS = 1.2  # Two such variances that are within this factor count as the same.
+CLEARLY_LESS = 1.2  # Two residual variances within this factor of each other count as equal.
 # Discrete parameters with more entries or values than this are not allowed for.
 MOST_DISCRETE, DRAWS_PER_LEVEL = 4, 10
 
 
 def independent(columns: Floats) -> Ints:
-    """Some columns of which the rest are linear functions, to rounding error."""
+    """A set of linearly independent columns that span the rest, to rounding error."""
     sizes = np.minimum(
         np.abs(columns).max(axis=0), columns.std(axis=0) / SINGLE_ROUNDING ** (2 / 3)
     )
@@ -91,7 +93,7 @@ class ParameterChoice:
         return [name for name in self.candidates if name in chosen]
 
     def _stepwise(self, sketch: Floats, total: Floats) -> list[str]:
-        """Linear regression, from the smallest variable up. Each may replace earlier ones."""
+        """Stepwise linear regression, smallest variable first. Each may replace earlier ones."""
         rest = Regression(sketch[:, :0], False, self.levels).residuals
         bases = {name: np.linalg.qr(rest(x))[0] for name, x in self.candidates.items()}
         every, sketch = np.hstack([sketch[:, :0], *bases.values()]), rest(sketch)
@@ -145,7 +147,7 @@ class ParameterChoice:
         return [*chosen]
 
     def _roughness(self, names: frozenset[str], total: Floats) -> float:
-        """The variance that a quadratic in some variables leaves of the terms' total."""
+        """The residual variance of the log-likelihood's quadratic regression on some variables."""
         theta = np.hstack([x for name, x in self.candidates.items() if name in names])
         theta = theta[:, independent(theta)]
         frame = Frame.whitening(theta, np.arange(theta.shape[1]))
@@ -153,7 +155,7 @@ class ParameterChoice:
         return float(with_scale(plain, frame.axes, total).residuals(total).var())
 
     def _missed(self, chosen: list[str], sketch: Floats) -> str | None:
-        """A variable that the data say little about, but that the terms plainly use."""
+        """A weakly informed variable on which the terms clearly depend, if there is one."""
         if not (others := [name for name in self.candidates if name not in chosen]):
             return None
         theta = np.hstack([sketch[:, :0], *(self.candidates[name] for name in chosen)])

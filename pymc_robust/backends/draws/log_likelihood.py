@@ -20,10 +20,9 @@ from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.budgets import BATCH_CELLS
 from pymc_robust.refusal import Refusal, quoted
 
-# A piece has at most this many draws, and about this many numbers (16 MB).
-PIECE_DRAWS = 500
-# The terms are added into this many columns with random signs, which keeps any sum of their
-# squares to about a tenth.
+PIECE_DRAWS = 500  # The group is read in pieces of at most this many draws.
+# The terms are projected on this many columns with random signs (a count sketch). That preserves
+# any sum of their squares to about a tenth.
 SKETCH = 256
 
 

@@ -14,8 +14,8 @@ from pymc_robust.model.objective import Doubts
 from pymc_robust.model.parameters import entry_labels
 from pymc_robust.numerics.arrays import Floats, Ints
 
-# What a quadratic leaves of a Deterministic grows with the cube of the stretch. It may reach this
-# share of the new sd.
+# The error of a Deterministic's quadratic regression grows with the cube of the stretch. It may
+# reach this share of the new sd.
 MOST_ERROR = 0.25
 
 
@@ -85,7 +85,7 @@ class DrawsObjective(Surrogate):
         return {n: self.variables[n].at(z) for n in (self.positions if names is None else names)}
 
     def carried(self, theta: Floats) -> dict[str, np.ndarray]:
-        """Every stored variable, with each draw moved along with its row of `theta`."""
+        """Every stored variable, moved to `theta` by its regression on the parameters."""
         z = self.approximation.frame.coordinates(theta)
         moved = {name: own.moved(z) for name, own in self.variables.items()}
         for suspect in self.suspects:
@@ -96,7 +96,7 @@ class DrawsObjective(Surrogate):
         return moved | self.fixed
 
     def doubts(self, theta: Floats) -> Doubts:
-        """The entries whose move to `theta` the draws do not determine, with the reason."""
+        """The entries whose values at `theta` are not determined by the draws, with the reason."""
         z, found = self.approximation.frame.coordinates(theta), {}
         for name, own in self.variables.items():
             if own.determined:

@@ -1,4 +1,4 @@
-"""The prior's curvature P, which the draws show only as what the data's, D, leaves of I."""
+"""The prior's curvature P for a fit with no model: from a stored log prior, or else as I − D."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,11 @@ from pymc_robust.backends.draws.quadratics import Regression
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import apply, normalised, quadratic
 
-BATCHES = 20  # Their means show the draws' autocorrelation.
+BATCHES = 20  # Batch means over this many batches measure the draws' autocorrelation.
+# A pattern of prior curvature is kept if it is this many standard errors from 0.
 STANDARD_ERRORS = 3
-# A stored log prior is used if a quadratic leaves under this variance of it, in nats squared.
+# A stored log prior is used if its residual variance about a quadratic is under this, in nats
+# squared.
 MOST_UNEXPLAINED = 0.05
 
 
@@ -38,11 +40,11 @@ def stored_curvature(regression: Regression, candidates: Sequence[Floats]) -> Fl
 
 
 def unexplained_curvature(gap: Floats, z: Floats, root: Floats, places: list[slice]) -> Floats:
-    """The part of `gap`, which is I less the known curvature, that is no Monte Carlo error.
+    """The part of `gap`, which is I less the known curvature, that exceeds Monte Carlo error.
 
-    Taken whole, that error would move some widths by a tenth. Most priors are on one entry, or the
-    same for a whole variable. Those shapes show at a smaller size, so they are looked for first.
-    `root` is the matrix from z to θ, and `places` has each variable's entries.
+    Left in, that error would move some widths by a tenth. Most priors are on one entry, or the same
+    for a whole variable. Those patterns can be detected at a smaller size, so they are tested
+    first. `root` is the matrix from z to θ, and `places` has each variable's entries.
     """
     found, error = np.zeros_like(gap), np.sqrt(2 / effective_draws(z))
     wholes = np.array([root[where].T @ root[where] for where in places])

@@ -15,15 +15,16 @@ from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import complement
 
 STEPS = 3  # Gauss-Newton steps for the rate. Each gains about two digits.
-# The factor is kept if it leaves under this share of the variance that a quadratic leaves.
+# The factor is kept if it brings the residual variance under this share of a plain quadratic's.
 MOST_LEFT = 0.5
 
 
 @dataclass(frozen=True)
 class Scaled(Regression):
-    """With t the part of z along `axis`, the products of the other parts are times exp(rate · t).
+    """A quadratic regression in which one direction is a log scale.
 
-    That factor also stands in for t², less its first two terms.
+    With t the part of z along `axis`, the products of the other parts are multiplied by exp(rate ·
+    t). That factor, less its constant and linear terms, also replaces t².
     """
 
     axis: Floats
@@ -74,7 +75,7 @@ def with_scale(plain: Regression, axes: Floats, total: Floats) -> Regression:
 
 
 def _by_rate(regression: Regression, axis: Floats, total: Floats) -> Floats:
-    """At each draw, nearly the derivative of the fitted total by the rate."""
+    """An approximate derivative of the fitted log-likelihood by the rate, at each draw."""
     t, coefficients = regression.z @ axis, regression.weights @ (total - total.mean())
     fitted, along = (
         regression.features(z) @ coefficients for z in (regression.z, np.outer(t, axis))

@@ -19,7 +19,8 @@ from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import symmetric
 
-POINTS = 200  # With one more for each parameter, they give the mean curvature to about 1%.
+# This many draws, and one more for each parameter, give the mean curvature to about 1%.
+POINTS = 200
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Surrogate(Objective):
 
     @property
     def roughness(self) -> float:
-        """The variance that is left of the total, over that of a normal posterior's."""
+        """The log-likelihood's residual variance, as a share of its variance if it were normal."""
         return float(self.approximation.residuals[:, -1].var() / (self.size / 2))
 
     def terms(self, theta: Floats) -> tuple[Floats, float]:

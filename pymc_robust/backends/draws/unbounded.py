@@ -12,13 +12,15 @@ from pymc_robust.numerics.budgets import STANDARD_ERRORS
 from pymc_robust.numerics.draws import varies
 from pymc_robust.refusal import Refusal, quoted
 
-# Normal draws would have put this many beyond 0 or 1, and none is there: a chance of 1 in 1000.
+# 0 or 1 is a bound if no draw is beyond it, where normal draws would have put this many: a chance
+# of 1 in 1000.
 BEYOND_EDGE = 7
-# Any other end has to be this near the mean, in sds, since a mere skew also shortens a tail.
+# Any other bound must be this near the mean, in sds, since skewness alone also shortens a tail.
 NEAREST_END = 2.2
-# The likelihood's skew, over a variable's sd in units of its distance from the bound. It is 0 for a
-# location, 2 for a rate and 5 for a scale. Within the first range a variable is taken to have the
-# bound. Elsewhere above the last number, it is only if a stretch would cross it.
+# The log-likelihood's skewness along a variable, divided by the variable's coefficient of variation
+# about the bound, is 0 for a location, 2 for a rate and 5 for a scale. Within the first range the
+# variable is taken to be bounded. Elsewhere above the last number, it is refused only if a stretch
+# would cross the bound.
 OF_SCALE, OF_SUSPECT = (3, 8), 0.5
 
 
@@ -57,9 +59,9 @@ def by_draws(x: Floats, effective: float) -> Any:
 
 
 def by_likelihood(x: Floats, regression: Regression, total: Floats) -> tuple[Any, float]:
-    """The bounds that the skew of the log-likelihood points to, and that skew's size.
+    """The bounds that the log-likelihood's skewness suggests, and the size of that skewness.
 
-    `total` is what the regression leaves of the terms' sum.
+    `total` has the residuals of the log-likelihood's quadratic regression.
     """
     flat = x.reshape(len(x), -1)
     flat = flat[:, varies(flat)]
@@ -110,5 +112,5 @@ def _end(x: Floats, usual: tuple[int, ...], effective: float) -> float | None:
 
 
 def _beyond(x: Floats, end: float) -> float:
-    """The most that a normal like any column has below `end`."""
+    """The largest probability below `end` of a normal with any column's mean and sd."""
     return float(scipy.special.ndtr((end - x.mean(axis=0)) / x.std(axis=0)).max(initial=0))

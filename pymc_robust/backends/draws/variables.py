@@ -10,10 +10,12 @@ from pymc_robust.backends.draws.supports import Interval, Support
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.draws import scattered, varies
 
-# A variable is a Deterministic if a quadratic leaves under this share of its typical entry's sd.
+# A variable is a Deterministic if its typical entry's residual sd about a quadratic is under this
+# share of its sd.
 OF_DETERMINISTIC = 0.25
-EXACT = 1e-3  # Under this share, what is left is rounding.
-SOME_ENTRIES = 50  # They choose a variable's scale and degree.
+EXACT = 1e-3  # Under this share, the residual is rounding error.
+# This many entries are used to choose a variable's scale and its regression's degree.
+SOME_ENTRIES = 50
 SCALES = Interval(), Interval(0.0), Interval(0.0, 1.0)
 
 
@@ -81,7 +83,7 @@ class Variable:
         return new / old.clip(1e-300)
 
     def escapes(self, z: Floats) -> Bools:
-        """The entries that are inexact, and at some row of `z` pass a 0 or 1 that no draw does."""
+        """The inexact entries that pass 0 or 1 at some row of `z`, though none of the draws do."""
         old, new = (x.reshape(len(x), -1) for x in (self.draws, self.at(z)))
         below = (old.min(axis=0) >= 0) & (new.min(axis=0) < 0)
         above = (old.min(axis=0) >= -1) & (old.max(axis=0) <= 1) & (new.max(axis=0) > 1)

@@ -79,7 +79,7 @@ class Departure:
         return cls(shift, np.where(np.abs(gap) > STANDARD_ERRORS * np.sqrt(discordant), ratio, 1))
 
     def allowing(self, narrowest: Floats | float, widest: Floats | float) -> Self:
-        """For a method whose widths may rightly be anywhere between these multiples of the target."""
+        """For a method whose widths may rightly lie between these multiples of the target."""
         return replace(self, ratio=self.ratio / self.ratio.clip(narrowest, widest))
 
     @property
@@ -103,7 +103,7 @@ class Departure:
 
 
 def _error(target: int, draws: int, refits: float) -> float:
-    """About half of the variance of pooled draws is between refits, so each counts as four draws."""
+    """About half of pooled draws' variance is between refits, so each counts as four draws."""
     return float(np.sqrt(1 / target + 1 / min(draws, 4 * refits)))
 
 

@@ -23,13 +23,12 @@ from pymc_robust.numerics.draws import NEAR_NORMAL_SKEW, PROBE_REACH, skewness, 
 # This many spacings are used, or the root of the number of rows if that is more. They may span at
 # most half of the rows.
 LEAST_SPACINGS, ROWS_PER_SPACING = 10, 2
-# Some draws, moved this many times as far from the mean, cross an edge if there is one.
-PROBES = 16
-# Against a true jump the nearest 5% of the draws lie within .05 of their mean gap, and against a
-# density that falls to 0 within .18.
+PROBES = 16  # This many draws are moved away from the mean, so that some cross any edge.
+# The model's density jumps at the edge if the nearest 5% of the draws lie within this share of
+# their mean gap. That share is .05 for a true jump, and .18 for a density that falls to 0.
 PILED = 0.11
-HALVINGS = 45
-FAR = 25.0  # On the unconstrained scale, a parameter is all but at its bound.
+HALVINGS = 45  # Bisection steps, which find a limit of the support to near rounding error.
+FAR = 25.0  # On the unconstrained scale, a parameter this large is practically at its bound.
 GRID = np.linspace(-12, 12, 61)  # About the draws' mean. The gap is interpolated between these.
 
 
@@ -53,14 +52,14 @@ class Edge:
 
 @dataclass(frozen=True)
 class Edges:
-    """A fit's edges. `found` marks all their entries of θ, and `usable` lists those to correct."""
+    """A fit's edges: all their entries of θ as `found`, and those to correct as `usable`."""
 
     found: Bools
     usable: list[Edge]
 
     @classmethod
     def of(cls, fit: Fit, units: Units) -> Self:
-        """Only independent, unweighted rows have spacings that can be used."""
+        """Find the edges. Only independent, unweighted rows have usable spacings."""
         objective, rows = fit.objective, fit.objective.rows
         edges = _in_likelihood(fit) if objective.exact else []
         edges += _in_prior(fit, [edge.entry for edge in edges]) if objective.exact else []
@@ -86,10 +85,11 @@ class Edges:
 def _corrected(
     entry: int, gaps: Floats, nearest: Floats, to_theta: Callable[[Floats], Floats]
 ) -> Edge:
-    """From the draws' `gaps` to the nearest row, and how far beyond it the `nearest` rows lie.
+    """Corrected draws of an edge, each at its old rank.
 
-    Each draw keeps its rank. There is none if the rows are too few or tied, or the model has no
-    jump at the edge.
+    `gaps` are the draws' distances from the nearest observation, and `nearest` are the first few
+    observations' distances from it. There are no corrected draws if those are too few or tied, or
+    if the model's density has no jump at the edge.
     """
     distinct = len(nearest) > 2 and (np.diff(nearest) > 1e-8 * gaps.mean()).all()
     if not (distinct and np.quantile(gaps, 0.05) < PILED * gaps.mean()):
@@ -152,7 +152,7 @@ def _limits(objective: Objective, point: Floats, entry: int, side: int, draws: F
 
 
 def _in_prior(fit: Fit, known: list[int]) -> list[Edge]:
-    """The bounded entries that every row pushes the same way, up against the prior's own end."""
+    """The bounded entries whose scores all have one sign, so that they pile up at their bound."""
     objective, theta = fit.objective, fit.theta
     bounded = objective.constrained
     bounded[known] = False
@@ -175,7 +175,7 @@ def _in_prior(fit: Fit, known: list[int]) -> list[Edge]:
 
 
 def _bounded(fit: Fit, entry: int, ends: Floats, own: Bools) -> Edge:
-    """θ cannot pass its bound, so the rows are moved instead, until they leave the support."""
+    """An edge that is a bound of θ. The observations are moved instead, to find their gaps."""
     objective, draws = fit.objective, fit.theta[:, entry]
 
     def room(value: float, side: int, point: Floats = ends[0]) -> Floats:

@@ -1,7 +1,7 @@
-"""The spread of group effects, from the rows within their groups.
+"""The spread of group effects, estimated from the rows within their groups.
 
-One group shows no variation between groups, but its rows show how noisy they are. Under a loss,
-a large η or overdispersion, that is not what the model's own spread says.
+One group says nothing of the variation between groups, but its rows show how noisy they are. Under
+a loss, a large η or overdispersion, they are noisier than the model says.
 """
 
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
 """The small-sample rule, for methods that make their own draws.
 
-The fit has moved towards each unit, and no resample leaves the units' range. So resamples show too
-little spread, and show it as if it were known. Their departures from the full fit are brought to
-the width that `adjust` would give, and get its Student-t tails.
+A fit has moved towards each unit, and no resample leaves the range of the units. So resamples have
+too little spread, and normal tails. Their departures from the full fit are rescaled to the width
+that `adjust` would give, and get its Student-t tails.
 """
 
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import positive_part, power, span
 from pymc_robust.numerics.tails import NORMAL_DOF, student_scales, t_factor
 
-# Where resamples show under this share of the variance, noise makes up the share. Their own spread
-# is then too slight to be stretched, as it is along a direction that one unit informs.
+# Where resamples have under this share of the target variance, noise is added up to this share.
+# Their own spread is too small to rescale there, as along a direction that one unit informs.
 LEAST_SHOWN = 0.1
 
 
 @dataclass(frozen=True)
 class Widening:
-    """What moves the departures of resamples. Everything is in the coordinates of `frame`.
+    """A map of the resamples' departures from the full fit, in the coordinates of `frame`.
 
     Attributes
     ----------
@@ -45,7 +45,7 @@ class Widening:
 
     @classmethod
     def of(cls, result: Estimate, noise: Floats | float = 0, stretch: Floats | float = 1) -> Self:
-        """The sandwich's tails, for departures that have its width once they are moved."""
+        """Give the sandwich's tails to departures that `noise` and `stretch` bring to its width."""
         (directions, dofs), identity = result.shape(), np.eye(result.frame.size)
         root = power(result.width, 0.5) @ directions
         noise, stretch = (np.dot(matrix, identity) for matrix in (noise, stretch))
@@ -71,9 +71,10 @@ class Widening:
 
     @classmethod
     def of_bags(cls, result: Estimate, grouping: Grouping) -> Self:
-        """For the means of bags: noise for whatever they and a bag's own spread leave short.
+        """For the means of bags: add noise for any variance that the pooled bags still lack.
 
-        Bags have spread to spare, so a width that is borrowed is taken only at t(4), not at t(2).
+        Bagging is conservative already, so a borrowed width is taken at 4 degrees of freedom, not
+        2.
         """
         lent = span(result.frame.axes[:, result.caveats.borrowed])
         spare = lent.T @ (result.width - t_factor(MIN_DOF) ** 2 * result.covariance) @ lent

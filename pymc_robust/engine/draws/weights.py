@@ -1,9 +1,9 @@
 """Random weights on the data's terms, which add only the variance that a posterior lacks.
 
-Weights of 1 + ξ move the components' mean by `sizes · loadingsᵀξ`. The moves lie along the
-directions in which the design's sum exceeds a right model's, and their lengths are fitted so that
-each quantity gains what it should. Terms are weighted singly, whatever the design: the design
-is in the moves' covariance. Unlike a resample of whole units, that can leave the units' range.
+Weights of 1 + ξ move the mean of the terms' principal components by `sizes · loadingsᵀξ`. The moves
+lie in the directions where the design's variance exceeds a right model's, and their variances are
+fitted so that each quantity gains what its target asks. Each term has its own weight whatever the
+design, which enters only through the moves' covariance.
 """
 
 import numpy as np
@@ -16,14 +16,16 @@ from pymc_robust.numerics.linalg import apply, normalised, quadratic, symmetric
 
 # A Gamma of this variance leaves a quarter of its weights under 0.1. More would delete the terms.
 MOST_VARIANCE = 2
-# The most variance that loosening may add to what a term informs, as a share of its own.
+# A small weight weakens its term, which widens what that term informs. This is the most variance
+# that it may add so, as a share of the posterior's.
 MOST_LOOSENED = 0.15
-# Up to this variance a Gamma has a correlation of .95 with its normal score. A term that would have
-# more gives way to the others, down to this share of its part.
+# Up to this variance, a Gamma has a correlation of .95 with its normal score. A term that would
+# have more has its part reduced, but not below the second share.
 LINEAR, LEAST_SHARE = 0.5, 0.05
-# The fit of the lengths starts from at least this variance, and takes this many passes.
+# The fit of the moves' variances starts from at least this variance, and takes this many passes.
 LEAST_START, PASSES = 0.02, 20
-# How many quantities get a direction of their own, and how much worse too narrow is than too wide.
+# This many quantities get a move of their own. In the fit, a variance that is too small costs this
+# many times as much as one that is too large.
 EXTRA, SHORTFALL_COST = 40, 2
 # The ridge penalty on the weights' means. It leaves 5% of a shift that the data can undo.
 RIDGE = 0.05
@@ -34,7 +36,8 @@ def weights_root(
 ) -> Floats:
     """The matrix from standard normals to ξ that adds the variances `wanted` to some quantities.
 
-    `names` has each quantity's variable. Every variable has the same say, whatever its size.
+    `names` has each quantity's variable. In the fit, each variable counts the same, whatever its
+    size.
     """
     scale = np.outer(response.sizes, response.sizes)
     values, vectors = np.linalg.eigh(symmetric(response.variability - response.expected) / scale)
@@ -42,28 +45,29 @@ def weights_root(
         quadratic(x / scale, vectors) for x in (response.sensitivity, response.expected)
     )
     own = values.clip(0) * (share / expected.clip(1e-12)).clip(1, 2)
-    # Sums that no quantity stands for keep whatever exceeds all that chance gives a right model.
+    # In directions that no quantity monitors, add only the variance above the largest eigenvalue
+    # that was simulated from the model.
     chance = np.linalg.eigvalsh((response.nulls - response.expected) / scale)[:, -1]
     least = (values - chance.max()).clip(0)
-    # Those directions may be too broad for a quantity that needs much, so some get their own.
+    # Those directions may be too broad for a quantity that needs much variance, so add its own.
     pulls = (slopes.T * response.sizes) @ vectors
-    needy = np.argsort(-wanted)[: len(wanted) // 2]
-    moves = np.vstack([np.eye(len(own)), normalised(pulls[subset(needy, EXTRA)])])
+    neediest = np.argsort(-wanted)[: len(wanted) // 2]
+    moves = np.vstack([np.eye(len(own)), normalised(pulls[subset(neediest, EXTRA)])])
     own, least = (np.pad(x, (0, len(moves) - len(x))) for x in (own, least))
     gains, variances = (pulls @ moves.T) ** 2, own + LEAST_START
     # Richardson and Lucy's update, with each quantity's error taken relative to its own variance.
     gains, wanted = gains / (1 + wanted[:, None]), wanted / (1 + wanted)
     _, variable, counts = np.unique(names, return_inverse=True, return_counts=True)
-    say = gains / counts[variable, None]
+    counted = gains / counts[variable, None]
     for _ in range(PASSES):
         ratios = wanted / (gains @ variances).clip(1e-12)
         costs = np.where(ratios > 1, SHORTFALL_COST, 1)
-        factors = (costs * ratios) @ say / (costs @ say).clip(1e-300)
+        factors = (costs * ratios) @ counted / (costs @ counted).clip(1e-300)
         variances = np.maximum(variances * factors, least)
     # The symmetric root changes little when `wanted` does, so each chain keeps its place.
     half = apply((moves.T * variances) @ moves, lambda x: np.sqrt(x.clip(0)))
     root = _spread_out(response.loadings, (vectors @ half)[:, ::-1])
-    # A weight also loosens its term's hold. That is all it does if the fit has matched the term.
+    # A term that the fit matches exactly has no score, so its weight would only weaken it.
     leverage = (response.simulated**2).sum(axis=2).mean(axis=0).clip(1e-100)
     surprise = (response.scores**2).sum(axis=1) / leverage
     most = np.minimum(surprise, MOST_LOOSENED / leverage.clip(max=1) ** 2).clip(max=MOST_VARIANCE)
@@ -73,7 +77,8 @@ def weights_root(
 def _spread_out(loadings: Floats, moves: Floats) -> Floats:
     """A root whose product with the loadings is `moves`, spread over many terms.
 
-    Weights act linearly only while they are near 1, so terms that would pass `LINEAR` give way.
+    Weights act linearly only while they are near 1. So a term whose weight would have a variance
+    above `LINEAR` passes part of it to the other terms.
     """
     root, shares = loadings @ moves, np.ones(len(loadings))
     for _ in range(PASSES):

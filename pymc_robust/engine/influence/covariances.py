@@ -26,8 +26,8 @@ from pymc_robust.refusal import Refusal
 MOST_DRAWS, LEAST_DRAWS, CELLS = 4000, 500, 50_000_000
 # The components keep this share of the terms' variance, and number at most a fifth of the draws.
 KEPT_VARIANCE = 0.999
-# Pairs of simulated data sets. Twenty leave a third of error in one unit's curvature, and far less
-# in a sum over units. Large data have fewer.
+# How many pairs of data sets are simulated: the first number, or as few as the second on large
+# data. Twenty leave an error of a third in one unit's curvature, and far less in a sum over units.
 MOST_PAIRS, LEAST_PAIRS = 20, 2
 
 
@@ -108,7 +108,7 @@ class Covariances:
 
     @cached_property
     def nulls(self) -> Floats:
-        """Draws of `variability` under a right model."""
+        """Values of `variability` in data that are simulated from the model."""
         sets, root = self.simulated, np.sqrt(self.fit.objective.rows.frequency)[:, None]
         prior = apply(self.sensitivity, lambda values: np.sqrt((1 - values).clip(0)))
         noise = np.random.default_rng(0).normal(size=(len(sets), len(prior))) @ prior
@@ -121,9 +121,10 @@ class Covariances:
 
     @cached_property
     def absorbed(self) -> Floats:
-        """What is left of `variability` if the units' signs are flipped, and the fit follows them.
+        """The mean of `variability` if the clusters' signs are flipped at random, after a refit.
 
-        A fit absorbs more of an error that a cluster shares than of the model's own errors.
+        A fit absorbs more of an error that a cluster shares than of independent errors, and this
+        measures how much.
         """
         grouping, *others = self.units.groupings
         clusters = not (others or grouping.kernel or self.units.independent_rows)
@@ -135,7 +136,7 @@ class Covariances:
         return np.mean([self.units.variability(own) for own in left], axis=0)
 
     def _pull(self, move: Floats, without: int) -> Floats:
-        """Each term's curvature times a move of the fit, from all the simulated sets but one."""
+        """Each term's curvature times a move of the fit, with one simulated set left out."""
         along = self.simulated @ move
         along[without] = 0
         return np.einsum("ri,rik->ik", along, self.simulated) / (len(along) - 1)

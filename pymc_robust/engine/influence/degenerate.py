@@ -18,8 +18,8 @@ from pymc_robust.numerics.linalg import (
 )
 from pymc_robust.refusal import Refusal, quoted
 
-# A scale near 0, in its logarithm, has a skewness near −1.5 and a mean prior gradient near 1 an sd.
-# A third of each marks a long tail that only the prior limits.
+# The logarithm of a scale near 0 has a skewness of about −1.5, and a mean prior gradient of about 1
+# for each sd. A third of each marks a long tail that only the prior limits.
 BOUNDARY_SKEW, BOUNDARY_PULL = 0.5, 0.3
 # Draws count as this share of as many independent ones, which is cautious for NUTS.
 EFFECTIVE_SHARE = 1 / 4
@@ -64,7 +64,7 @@ def find_degenerate(
 def long_tailed(problem: Problem, frame: Frame, gradients: Gradients) -> Bools:
     """The targets with a long tail that only the prior limits, such as a scale that may be 0.
 
-    Their posterior mean hardly varies between samples, which is no ground to narrow them.
+    Their posterior mean hardly varies between samples, but that is no reason to narrow them.
     """
     skew = skewness(problem.fit.theta[:, frame.targets])
     pull = -np.sign(skew) * (gradients.prior.intercept @ frame.axes)
@@ -72,9 +72,9 @@ def long_tailed(problem: Problem, frame: Frame, gradients: Gradients) -> Bools:
 
 
 def _skewed_scales(problem: Problem) -> Bools:
-    """The hyperparameters with a long tail. A stretch would throw their other end far out.
+    """The skewed hyperparameters, whose short tail a stretch would push too far out.
 
-    A Cholesky factor's entries go together, since a sd is their length.
+    The entries of a Cholesky factor are taken together, since an sd depends on several.
     """
     skewed = np.abs(skewness(problem.fit.theta[:, problem.targets])) > BOUNDARY_SKEW
     skewed &= problem.hyperparameters
@@ -123,8 +123,8 @@ def posterior_hessian(
 def _cut_off(problem: Problem, frame: Frame, gradients: Gradients) -> Bools:
     """The targets whose support ends within 3 sds of their mean.
 
-    A hard bound makes the mean gradient nonzero, or the curvature too small, so search for one only
-    where either is half as far off as `posterior_hessian` would refuse.
+    A hard bound makes the mean gradient nonzero, or the curvature too small. So the search runs
+    only if either is off by half of what `posterior_hessian` would refuse.
     """
     total = gradients.total
     shifted = np.abs(total.intercept) > CENTRE_SLACK / 2 + 3 * total.mean_error

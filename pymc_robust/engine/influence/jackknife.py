@@ -18,17 +18,18 @@ from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import apply, complement, symmetric, without
 from pymc_robust.numerics.maximise import maximise
 
-# The most units that get a curvature matrix. Those go to the units of highest leverage, and the
-# rest have less than one in 5000 each, for each parameter.
+# The most units that get a curvature matrix: those of highest leverage. Each of the rest then has a
+# leverage under one in 5000 for each parameter.
 MOST_MATRICES = 5000
-# Above this leverage, a Newton step is off by over 1%, so the unit is really left out. To match
-# HC3 and CR3 closely, `at="mle"` starts lower.
+# Above this leverage, a Newton step is off by over 1%, so the unit is left out exactly, by
+# optimisation. To match HC3 and CR3 closely, `at="mle"` uses the second number.
 EXACT_LEVERAGE, MLE_LEVERAGE = 0.1, 0.02
-# Matrices cost a pass of scores for each parameter, and an eigendecomposition each. Past this much
-# work, about a second, only the units that are really left out get one. Past a tenth of it, neither
-# do independent units whose leverage is so slight that it changes no step by over 1%.
+# Matrices cost a pass of scores for each parameter. Past this much work, about a second, only the
+# units that are left out exactly get one. Past a tenth of it, independent units whose leverage is
+# under the second number get none, which changes no step by over 1%.
 MOST_WORK, SLIGHT_LEVERAGE = 1e7, 0.01
-# A larger gap between H and the sum of the units' curvatures is real, as in a skewed posterior.
+# The most by which the units' curvatures are rescaled to add up to H. A larger gap is no Monte
+# Carlo error, but comes from a skewed posterior.
 MOST_ERROR = 0.2
 
 
@@ -127,7 +128,7 @@ def _exact_steps(
         inverse = apply(matrix, lambda leverage: 1 / (1 - leverage.clip(0, 0.9999)))
         if (length := float(np.linalg.norm(inverse @ score))) < 1e-9:
             continue
-        # The tilt stands in for the prior's gradient, and for the centring of the scores.
+        # A linear term replaces the prior's gradient, and centres the scores.
         tilt = -score - objective.gradient(center, weights)[1] @ basis
         inverse = apply(inverse, lambda values: values.clip(max=100))
         first = float(np.linalg.norm(inverse @ score))
@@ -135,7 +136,7 @@ def _exact_steps(
         found = maximise(
             surface, 0 * score, inverse, tolerance=first / 1e3, longest=first, steps=40
         )
-        # Three times as far as Newton's step, the other units are running off, as under separation.
+        # A maximum beyond three Newton steps means that the other units are separated.
         if found.converged and np.linalg.norm(found.point) <= 3 * length:
             problem.repairs.add(Repair.EXACT_STEPS)
             steps[unit] = -free @ found.point

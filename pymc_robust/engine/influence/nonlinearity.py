@@ -11,7 +11,7 @@ from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import lies_along, span, without
 from pymc_robust.refusal import quoted
 
-# A gradient that strays from a line by this many times the line's own range is plainly curved.
+# A gradient is far from linear if its residual sd is over this many times its fitted sd.
 CURVED = 3
 # A curvature at the centre that is off the mean one by this factor puts a width 14% off.
 STIFF = 1.3
@@ -20,8 +20,8 @@ STIFF = 1.3
 def check_linear(
     problem: Problem, white: Frame, gradients: Gradients, reasons: dict[str, Floats], kinked: bool
 ) -> None:
-    """Refuse, before any more work, a posterior that is plainly beyond a stretch."""
-    if problem.objective.walls and "support" in reasons:
+    """Refuse a stretch, before any more work, if the gradient is far from linear over the draws."""
+    if problem.objective.hard_constraints and "support" in reasons:
         names = problem.names[lies_along(reasons["support"], white.axes)]
         raise NoStretch(f"A constraint cuts off the posterior of {quoted(names)}.")
     # Integrating out group effects adds noise to the gradient, which is no sign of curvature.
@@ -35,7 +35,8 @@ def check_linear(
 def check_even_curvature(problem: Problem, expansion: Expansion, degenerate: Floats) -> None:
     """Refuse a curved ridge or a funnel, whose curvature at the centre is not its mean curvature.
 
-    Scores are taken at the centre. Against the mean, they would make a right model look wrong.
+    Scores are taken at the centre, so with the mean curvature they would make a right model look
+    wrong.
     """
     objective, frame, free = problem.objective, expansion.frame, without(degenerate)
 

@@ -74,9 +74,10 @@ def integrated(problem: Problem, frame: Frame, halves: list[Half]) -> list[Measu
 
 
 def _is_precise(first: Measured, second: Measured, grouping: Grouping) -> bool:
-    """Whether two halves' mean has under `PRECISION` of noise in the sd along each principal axis.
+    """Whether the halves' mean has under `PRECISION` of noise in the sd along each principal axis.
 
-    A few units of high leverage would magnify their own noise, and show too little of its size.
+    It never has if a few units have high leverage: they magnify their noise, and give a poor
+    estimate of it.
     """
     scores, noise = (grouping.centred(first.scores + s * second.scores) for s in (1, -1))
     variances, axes = np.linalg.eigh(grouping.independent_covariance(scores))
@@ -86,10 +87,11 @@ def _is_precise(first: Measured, second: Measured, grouping: Grouping) -> bool:
 
 
 def _as_shares(problem: Problem, grouping: Grouping, matrices: Floats) -> Floats:
-    """Scale curvatures so that their sizes add up to no more than H, as leverages do.
+    """Scale the units' curvatures so that their absolute values add up to at most H.
 
-    In a funnel, regression gives large ones of both signs, which cancel and mean nothing. A
-    hyperparameter's curvature grows with the square of a group's effect, so its mean stands in.
+    In a funnel, regression gives large curvatures of both signs, which are only noise. A
+    hyperparameter's curvature grows with the square of a group's effect, so its mean over the
+    groups is used.
     """
     matrices, scales = problem.decoupled(matrices), problem.hyperparameters
     if len(matrices):

@@ -11,8 +11,8 @@ from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import apply, null_space, positive_part, power, without
 from pymc_robust.refusal import Refusal, quoted
 
-# The passes stop when no log variance changes by more than SETTLED, which takes 3 or 4. A last
-# pass that changes one by more than UNSETTLED has found no answer.
+# The passes stop when no log variance changes by more than the second number, which takes 3 or 4.
+# If the last one changes any by more than the third, the fit is refused.
 MOST_PASSES, SETTLED, UNSETTLED = 8, 0.1, 2
 # A smooth posterior is far too wide if the sandwich is under this share of it in some direction.
 TOO_WIDE = 0.5

@@ -46,7 +46,7 @@ def check_unbiased(problem: Problem, scores: Floats, frame: Frame) -> None:
     if bias.any():
         raise Refusal(
             f"Fitted to the simulator's data, the model would put {quoted(problem.names[bias])} "
-            f"over {STANDARD_ERRORS} standard errors from the values that the simulator was given. Check "
-            "that both mean the same by each parameter, and code the data alike. If predictors "
-            "are computed from the outcome, keep them in `pm.Data` and return them too."
+            f"over {STANDARD_ERRORS} standard errors from the values that it was given. "
+            "Check that both mean the same by each parameter, and code the data alike. If "
+            "predictors are computed from the outcome, keep them in `pm.Data` and return them too."
         )

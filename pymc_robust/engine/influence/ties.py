@@ -12,7 +12,8 @@ from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.maximise import maximise
 from pymc_robust.refusal import Refusal
 
-# In sds: how near the maximum a kink counts as on it. Untied kinks so near add 1% to the jump.
+# A kink within this many sds of the maximum counts as on it. Untied kinks so near add 1% to the
+# gradient's jump.
 NEAR = 0.005
 # The gradient's jump over its sd is the gap between tied values, in standard errors. Up to this,
 # an interval spans two gaps, and the ties are only rounding.

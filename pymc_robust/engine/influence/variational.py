@@ -25,7 +25,7 @@ def is_variational(fit: Fit, variational: bool) -> bool:
     return bool(variational or fit.tree["posterior"].attrs.get("variational"))
 
 
-def completed(fit: Fit, design: DesignOrSimulator, variational: bool) -> Fit:
+def with_full_covariance(fit: Fit, design: DesignOrSimulator, variational: bool) -> Fit:
     """Move variational draws to the best normal approximation with a full covariance.
 
     That is the one over which the gradient has mean 0 and the mean curvature is the inverse

@@ -31,8 +31,8 @@ def _without_sandwich(result: Estimate) -> Iterator[str]:
     for reason, advice in ADVICE.items():
         if labels := result.names[result.caveats.reasons == reason].tolist():
             yield (
-                f"{_each(labels)}: {Status.explain(reason)}. There is no sandwich to trust, so `adjust` "
-                f"keeps at least the model's own spread. {advice}"
+                f"{_each(labels)}: {Status.explain(reason)}. There is no sandwich to trust, so "
+                f"`adjust` keeps at least the model's own spread. {advice}"
             )
 
 

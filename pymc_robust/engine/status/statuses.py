@@ -93,7 +93,7 @@ class Statuses(dict[str, np.ndarray]):
 
     @classmethod
     def of_quantities(cls, quantities: Quantities, own: np.ndarray) -> Self:
-        """From a status for each quantity. An entry that is not among them gets its variable's worst."""
+        """From the quantities' statuses. Any other entry gets the worst of its variable's."""
         statuses = cls.uniform(quantities.fit, Status.UNCORRECTED)
         for name, taken in quantities.variables.items():
             found, own = own[: len(taken)], own[len(taken) :]

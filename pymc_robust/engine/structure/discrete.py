@@ -11,8 +11,9 @@ from pymc_robust.numerics.budgets import MANY_DRAWS
 from pymc_robust.numerics.draws import subset
 from pymc_robust.refusal import Refusal, quoted
 
-# The missing information over what is left, in the worst direction. A predictor that is 40% imputed
-# has 1.5. A mixture's labels gave its summed form's widths at 3, and twice those at 28.
+# The most missing information, over the observed, in any direction. A predictor that is 40% imputed
+# has 1.5. At 3, a mixture with discrete labels had the same widths as with them summed out, and at
+# 28 twice those.
 MOST_MISSING = 4
 
 

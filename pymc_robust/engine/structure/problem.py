@@ -77,20 +77,21 @@ class Problem:
         joint: bool = False,
         scope: Scope = "fixed",
     ) -> Self:
-        """Choose the targets. If `joint`, they are all of θ, and group effects are like any other."""
+        """Choose the targets. If `joint`, they are all of θ, group effects included."""
         objective, simulator = fit.objective, as_simulator(design)
         fit.refuse_dropped(design)
         units = simulator.units(objective.rows) if simulator else read_units(fit.structure, design)
         joint |= simulator is not None
         if joint and objective.discrete.any():
             raise Refusal(
-                f"{quoted(p.name for p in objective.parameters if p.discrete)} is discrete, so it must "
-                'be integrated out. That rules out `at="mle"`, a simulator and variational draws.'
+                f"{quoted(p.name for p in objective.parameters if p.discrete)} is discrete, so "
+                'it must be integrated out. That rules out `at="mle"`, a simulator and variational '
+                "draws."
             )
         if joint and not objective.exact:
             raise Refusal(
-                'Both `at="mle"` and variational draws need the log density far from the draws. Pass a '
-                "PyMC model that has a gradient, as `model=`."
+                'Both `at="mle"` and variational draws need the log density far from the draws. '
+                "Pass a PyMC model that has a gradient, as `model=`."
             )
         wanted = np.full(objective.size, var_names is None)
         if var_names is not None:
@@ -128,7 +129,7 @@ class Problem:
 
     @property
     def blocks(self) -> Ints:
-        """A number for each target, which is shared by those that act through one predictor."""
+        """A number for each target, shared by those that act through one predictor."""
         return self._blocks[0]
 
     @cached_property
@@ -139,7 +140,8 @@ class Problem:
         if not (effects := objective.parameters_in(integrated)):
             return np.zeros(len(self.targets), bool)
         pooling = self.fit.structure.pooling(effects)
-        # A mean acts through the effects' own predictor, unless their prior is multivariate.
+        # The effects' prior mean is no scale. It shows by sharing their predictor, unless their
+        # prior is multivariate.
         pooling[self.targets] &= ~np.isin(*self._blocks)
         for p in objective.parameters:
             own = pooling[p.where]
@@ -168,8 +170,8 @@ class Problem:
         check_dof(units.dof, units.description)
         if units.residual_dof(size) < MIN_DOF:
             raise NoStretch(
-                f"{size} parameters leave {max(units.residual_dof(size), 0):.0f} degrees of freedom, "
-                f"and a sandwich needs at least {MIN_DOF}."
+                f"{size} parameters leave {max(units.residual_dof(size), 0):.0f} degrees of "
+                f"freedom, and a sandwich needs at least {MIN_DOF}."
             )
 
     def term_scores(self, frame: Frame) -> Floats:
@@ -232,7 +234,7 @@ def _check_size(problem: Problem) -> None:
 
 
 def _check_separate(problem: Problem) -> None:
-    """Refuse a latent field: integrating it out makes each unit's score depend on its neighbours."""
+    """Refuse a latent field, which would make each unit's score depend on its neighbours."""
     for own in problem.locals:
         if tied := problem.fit.structure.linked_by_prior(own):
             names = quoted(p.name for p in tied)

@@ -157,7 +157,7 @@ class Estimate:
         return root @ power(whiten @ self.covariance @ whiten, 0.5) @ whiten
 
     def skew_offset(self) -> Floats:
-        """The move in z that takes a small η's skew out of the centre, and leaves the prior's pull."""
+        """The move in z that takes a small η's skew out of the centre, but not the prior's pull."""
         objective, frame = self.problem.objective, self.frame
         if self.caveats.kinked or frame.has_nuisance or least_ratio(objective) == 1:
             return np.zeros(frame.size)

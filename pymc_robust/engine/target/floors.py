@@ -14,8 +14,8 @@ from pymc_robust.numerics.linalg import lies_along, null_space, positive_part, q
 def floored(result: Estimate, at_mle: bool) -> Estimate:
     """Give the model's own spread to the directions and the parameters that have no estimate."""
     axes = result.frame.axes
-    # The sandwich is exact along a direction that the data do not touch. So a parameter that they
-    # inform in part needs no floor, which would widen all that shares that direction.
+    # The sandwich is exact along a direction that the data do not inform. So a parameter that is
+    # only partly in it needs no floor, which would also widen the others in that direction.
     partly = (result.caveats.reasons == "untouched") & (
         quadratic(result.sensitivity, axes) > MIN_DATA_SHARE
     )

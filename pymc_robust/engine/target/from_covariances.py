@@ -23,11 +23,11 @@ from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import quadratic
 from pymc_robust.numerics.tails import t_factor
 
-# The entries of a large variable, such as a field, pool their variance ratios. The pool adds at most
-# the first number of degrees of freedom, so that one entry can still stand out, and at most the
-# second for each of its entries that is independent of the others.
+# The entries of a large variable, such as a field, pool their variance ratios. The pool adds at
+# most the first number of degrees of freedom, so that one entry can still differ, and at most the
+# second for each effectively independent entry.
 POOL_DOF, DOF_EACH = 10, 0.25
-# A fit absorbs part of its errors. No estimate is corrected for more than this share of that.
+# A fit absorbs part of its errors. The share that is left is taken to be at least this.
 LEAST_LEFT = 0.5
 
 
@@ -49,11 +49,12 @@ def predict(
     excess = seen / np.minimum(expected, np.where(kept < 1, kept * share, np.inf)).clip(1e-12)
     working, dof = _dofs(response, slopes)
     few = must_borrow(working) & (share > MIN_DATA_SHARE)
-    # A sum in several ways can cancel. What one group informs is judged by its own rows.
+    # Clustering in several ways can give a negative sum, and one group has no variance between
+    # groups. Both use the sum over independent rows instead.
     rows = response.scores / np.sqrt(response.fit.objective.rows.frequency.clip(1e-300))[:, None]
     by_rows = quadratic(rows.T @ rows, slopes) / share
     excess = np.where((excess < 0) | (few & response.local.any()), by_rows, excess)
-    # Weights add no tails, so heavy-tailed scores count down to the least shape only.
+    # Refits cannot add t tails, so heavy-tailed scores lower the dof no further than `MIN_DOF`.
     used, pooled = np.minimum(working, dof.clip(MIN_DOF)), excess.copy()
     for name, count in zip(*np.unique(names, return_counts=True), strict=True):
         if count > LARGE_VARIABLE:

@@ -1,8 +1,8 @@
 """The small-sample rule applied to a whole covariance matrix.
 
-The rule belongs to one contrast at a time. It is applied along the directions that part what few
-units inform from what many do, and then on each parameter. Everything is in coordinates
-where H = I, and concerns only the data's part of the covariance.
+The rule is defined for one contrast at a time. It is applied first along the eigenvectors that
+separate what few units inform from what many do, and then to each parameter. Everything is in
+coordinates where H = I, and concerns only the data's part of the covariance.
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from pymc_robust.numerics.linalg import complement, lies_along, normalised, quad
 from pymc_robust.numerics.tails import t_factor
 
 # Discrete outcomes can tie by chance, and then their scores do not vary. So a contrast that m rows
-# inform keeps at least this many over m of the variance that the other rows lead one to expect.
+# inform keeps at least the share TIED_ROWS / m of the variance that the other rows predict for it.
 TIED_ROWS = 10
 # Fitting the variances takes a few sweeps, unless parameters are strongly correlated.
 SWEEPS = 20
@@ -61,9 +61,10 @@ class DataCovariance:
 
 
 class Scaling(NamedTuple):
-    """The rule on some contrasts: the factors on their estimates, and floors under the results.
+    """What the rule does to some contrasts: a factor on each estimate, and a lower limit.
 
-    `factors` and `floors` have two rows: one for the variance, and one for the 95% width.
+    `factors` and `floors` have two rows: one for the variance, and one for the variance of a normal
+    that has the same 95% interval.
     """
 
     factors: Floats
@@ -74,7 +75,7 @@ class Scaling(NamedTuple):
 
 @dataclass(frozen=True)
 class MatrixRule:
-    """The rule, with what a contrast may borrow from.
+    """The rule, with the well-informed directions from which a contrast may borrow a variance.
 
     Attributes
     ----------
@@ -102,26 +103,27 @@ class MatrixRule:
     def applied(self, axes: Floats) -> DataCovariance:
         """Apply the rule along its own directions, and then on each of `axes`."""
         directions, along, own = self._directions, self._along, self._scaling(axes)
-        # Along `single_unit` the estimate is 0, so all that a parameter has there is what is borrowed_floor.
+        # A direction that one unit informs has an estimated variance of 0, so there a parameter
+        # has only the borrowed variance.
         count = self.single_unit.shape[1]
         borrowed_floor = along.floors[:, :count] @ (self.single_unit.T @ axes) ** 2
         wanted = np.maximum(
             own.factors * quadratic(self.variability, axes) + borrowed_floor, own.floors
         )
-        # Setting a variance that the data hardly have would inflate all that correlates with it.
+        # Skip what the data hardly inform: setting its variance would inflate correlated ones.
         fit = quadratic(self.sensitivity, axes) > MIN_DATA_SHARE
         rows = along.factors, along.floors, own.floors[:, fit], wanted[:, fit]
         estimated, width = (
             _fitted(self.variability, directions, axes[:, fit], *row)
             for row in zip(*rows, strict=True)
         )
-        # Under four degrees of freedom, the allowance is only a stretch, and no further shape.
+        # Under four degrees of freedom, the interval widens but its tails get no heavier.
         thin = (directions / np.sqrt(along.dofs.clip(MIN_DOF))) @ directions.T
         borrowed = own.borrowed | lies_along(self.single_unit[:, along.borrowed[:count]], axes)
         return DataCovariance(estimated, width, thin @ width @ thin, own.dofs, borrowed)
 
     def precision(self, contrasts: Floats) -> Precision:
-        """The rule's, where a share that lies along `single_unit` has one degree of freedom."""
+        """The rule's bias and degrees of freedom. What a single unit informs counts for one."""
         found = self.rule.precision(contrasts)
         alone = quadratic(
             self.single_unit.T @ self.sensitivity @ self.single_unit, self.single_unit.T @ contrasts
@@ -148,7 +150,7 @@ class MatrixRule:
         return self._scaling(self._directions, self._precision)
 
     def _scaling(self, contrasts: Floats, found: Precision | None = None) -> Scaling:
-        """Take out the bias, widen to t's interval, and set the floors for ties and borrowing."""
+        """Remove the bias, widen to the t interval, and set the limits for ties and borrowing."""
         bias, _, dofs, rows = found or self.precision(contrasts)
         modelled = quadratic(self.sensitivity, contrasts)
         own_tails = ((self.scales.T @ contrasts) ** 2).sum(axis=0)
@@ -171,7 +173,7 @@ class MatrixRule:
         return Scaling(np.array([1 / bias, to_t / bias]), floors, dofs, borrowed)
 
     def _comparison_ratios(self, contrasts: Floats) -> Floats:
-        """`_ratios` for each contrast's comparison group: what is left beside the few units."""
+        """`_ratios` for the part of each contrast that many units inform: its control group."""
         rest = without(self._directions[:, must_borrow(self._precision.dof)]) @ contrasts
         present = (rest**2).sum(axis=0) > MIN_DATA_SHARE / 10
         return np.where(present, self._ratios(normalised(rest.T).T), 1)
@@ -185,10 +187,10 @@ class MatrixRule:
         return self._ratios(self.typical)
 
     def _ratios(self, contrasts: Floats) -> Floats:
-        """The unbiased variance over the model's own, or 1 where the units cannot tell."""
+        """The unbiased variance over the model's own, or 1 where too few units inform it."""
         found, model = self.precision(contrasts), quadratic(self.sensitivity, contrasts)
         ratios = quadratic(self.variability, contrasts) / found.bias / model.clip(1e-300)
-        # Beside a prior that has nearly all the curvature, the data's is too rough to divide by.
+        # Where the prior has nearly all the curvature, the data's is too noisy to divide by.
         ratios = np.where(model < MIN_DATA_SHARE, ratios.clip(max=1), ratios)
         return np.where(must_borrow(found.dof), 1, ratios)
 
@@ -202,11 +204,11 @@ def _fitted(
     axis_floors: Floats,
     wanted: Floats,
 ) -> Floats:
-    """A matrix in which each of `axes` has the variance `wanted`, and each direction its own.
+    """Adjust a covariance matrix so that `axes` have the variances `wanted`.
 
-    A direction's own is its variance in `matrix` times its factor, and at least its floor.
-    This is iterative proportional fitting: one variance at a time is set, and the rest follow by
-    regression. Scaling the parameters one by one would turn a ridge.
+    Each of `directions` also keeps at least its variance in `matrix` times its factor, and its
+    floor. This is iterative proportional fitting: one variance at a time is set, and the rest
+    follow by regression. Scaling the parameters one by one would rotate a ridge.
     """
     least = np.maximum(factors * quadratic(matrix, directions), floors)
     stretch = (directions * np.sqrt(factors)) @ directions.T
@@ -230,13 +232,13 @@ def _fitted(
         sweep(axes, wanted, lower=True)
         if np.allclose(quadratic(result, axes), before, rtol=1e-3, atol=0):
             break
-    # Where the demands conflict, err on the wide side.
+    # Where the targets conflict, take the wider.
     sweep(axes, wanted, lower=False)
     return result
 
 
 def mean_fitted_directions(scores: Floats, blocks: Ints) -> Floats:
-    """For each predictor, the direction that most rows' scores lie along, whatever their size."""
+    """For each predictor, the direction of its mean fitted value: that of most rows' scores."""
     directions = np.zeros((len(blocks), len(np.unique(blocks))))
     for column, block in enumerate(np.unique(blocks)):
         rows = normalised(scores[:, blocks == block])

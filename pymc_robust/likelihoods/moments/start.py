@@ -81,8 +81,8 @@ def _check_shape(name: str, moments: Floats, parameters: int, free: list[Variabl
     if rows < SAMPLES_PER_PARAMETER * size:
         raise Refusal(
             f"`{name}` has {rows} rows, which are too few for {size} moments: each needs at least "
-            f"{SAMPLES_PER_PARAMETER}. Check that `conditions` gives one row an observation and one "
-            "column a moment, with no average over the rows, or use fewer moments."
+            f"{SAMPLES_PER_PARAMETER}. Check that `conditions` gives one row an observation and "
+            "one column a moment, with no average over the rows, or use fewer moments."
         )
     if size < parameters:
         raise Refusal(

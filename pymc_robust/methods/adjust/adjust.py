@@ -142,6 +142,6 @@ def _warn_if_no_sandwich(estimate: Estimate | None) -> None:
     caveats = estimate.caveats
     if (~np.isin(caveats.reasons, ["", "long tail"]) & ~caveats.borrowed).all():
         warn(
-            f"No parameter has a sandwich, so {quoted(estimate.names)} keep the model's own spread. "
-            "Check `likelihood` and `design`; `pmr.diagnose` gives the reasons."
+            f"No parameter has a sandwich, so {quoted(estimate.names)} keep the model's own "
+            "spread. Check `likelihood` and `design`; `pmr.diagnose` gives the reasons."
         )

@@ -6,6 +6,7 @@ import xarray as xr
 
 from pymc_robust.model.canvas import NOTEBOOK_WIDTH, plain_text
 from pymc_robust.model.provenance import made_by
+from pymc_robust.refusal import check_level
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -35,7 +36,6 @@ def plot_adjustment(
     --------
     >>> plot = pmr.plot_adjustment(pmr.adjust(idata, model=model), var_names="b")
     """
-    from arviz_base import rcParams
     from arviz_plots import plot_dist
 
     if not isinstance(robust, xr.DataTree) or made_by(robust.attrs) != "adjust":
@@ -53,7 +53,7 @@ def plot_adjustment(
     size = (min(3 + 2 * across, NOTEBOOK_WIDTH), 1 + PANEL_HEIGHT * -(-shown // across))
     figure = {"layout": "constrained", "figsize": size}
     kwargs["figure_kwargs"] = figure | kwargs.get("figure_kwargs", {})
-    level = kwargs.get("ci_prob") or rcParams["stats.ci_prob"]
+    level = check_level(kwargs.get("ci_prob"))
     with plain_text():
         plot = plot_dist(fits, var_names=var_names, coords=coords, visuals=visuals, **kwargs)
         plot.add_legend(

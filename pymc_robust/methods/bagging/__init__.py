@@ -3,8 +3,4 @@
 The pooled covariance is about the model's own plus the sandwich covariance, so it is conservative
 when the model is right. Start with `sample.py`, which has `sample_bagged`. `informed.py` draws a
 resample, `bags.py` fits it, and `copies.py` gives each copy of a group its own effects.
-
-References
-----------
-Huggins and Miller. Robust inference and model criticism using bagged posteriors. arXiv:1912.07104.
 """

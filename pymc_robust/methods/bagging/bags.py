@@ -12,7 +12,6 @@ from pymc_robust.backends.pymc.tree import as_columns
 from pymc_robust.engine import Adjusted, Widening
 from pymc_robust.methods.bagging.copies import Copies
 from pymc_robust.methods.bagging.informed import Informed
-from pymc_robust.model.centring import in_coordinates, models_own
 from pymc_robust.model.quantities import LARGE_VARIABLE
 from pymc_robust.model.structure.locals import Locals
 from pymc_robust.model.support import inside_support
@@ -97,11 +96,11 @@ class Bags:
         if result is None:
             return theta
         objective, sizes = reference.fit.objective, [len(bag.theta) for bag in bags]
-        centers = in_coordinates(objective, np.array([bag.center for bag in bags]))
+        centers = objective.inward(np.array([bag.center for bag in bags]))
         departures = np.repeat(centers - centers.mean(axis=0), sizes, axis=0)
         widening = Widening.of_bags(result, self.resampling.grouping)
         shifts = widening.shifts(departures, rng, self.size, max(len(bags) - 1, 1))
-        theta, frame = in_coordinates(objective, theta), result.frame
+        theta, frame = objective.inward(theta), result.frame
         offset = np.median(reference.theta, axis=0) - np.median(theta + shifts, axis=0)
         shifts += frame.basis @ frame.inverse @ offset[frame.targets]
-        return models_own(objective, inside_support(objective, theta, shifts))
+        return objective.outward(inside_support(objective, theta, shifts))

@@ -27,7 +27,7 @@ MOST_ENTRIES = 300
 
 @dataclass(frozen=True)
 class Informed:
-    """Each term's part of the posterior's curvature, as the outer product of its row of `parts`."""
+    """Each term's information: the outer product of its row of `parts` is its part of H."""
 
     resampling: Resampling
     parts: Floats

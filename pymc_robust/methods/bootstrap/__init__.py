@@ -3,8 +3,4 @@
 The draws' covariance tends to the sandwich covariance. Start with `sample.py`. `maxima.py` finds
 the maxima, by `taylor.py` where that is accurate enough. `correct.py` centres, widens and checks
 them.
-
-References
-----------
-Lyddon, Holmes and Walker. General Bayesian updating and the loss-likelihood bootstrap.
 """

@@ -1,7 +1,7 @@
 """One draw of the posterior bootstrap: the maximum under random weights."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -101,18 +101,20 @@ class Maxima:
         self, weights: Floats, tilt: Floats, start: Floats, rng: np.random.Generator
     ) -> tuple[Floats, int]:
         """The maximum in z, or NaN, and how many attempts it took."""
-        function, steps = self._surface(weights, rng), 50 + 20 * len(start)
+        function = self._surface(weights, rng)
+        # A kinked loss can have a face so nearly flat that the usual tolerance would stop on it.
+        search = partial(maximise, tolerance=TOLERANCE / 10)
 
         def tilted(z: Floats) -> tuple[float, Floats]:
             value, gradient = function(z)
             return value + float(tilt @ z), gradient + tilt
 
-        maximum = maximise(tilted, start, self._inverse, steps=steps)
+        maximum = search(tilted, start, self._inverse)
         if maximum.converged:
             return maximum.point, 1
         # The same weights again: new ones would favour the resamples that are easy to fit.
         start = rng.normal(0, 0.1, len(start))
-        maximum = maximise(function, start, self._inverse, longest=1, steps=4 * steps)
+        maximum = search(function, start, self._inverse, longest=1, steps=200 + 80 * len(start))
         return maximum.point + (self._inverse @ tilt if maximum.converged else np.nan), 2
 
     def _surface(self, weights: Floats, rng: np.random.Generator) -> Surface:

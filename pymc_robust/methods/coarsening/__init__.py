@@ -4,6 +4,4 @@ It is approximated by tempering the likelihood of n units by α / (α + n). Howe
 posterior is then no more concentrated than α observations would make it.
 
 Read `coarsen.py` first. `curve.py` samples at several α to help choose one; `plot.py` shows that.
-
-Reference: Miller and Dunson.
 """

@@ -2,6 +2,4 @@
 
 Where two models are equally wrong, the difference in their scores wanders like a random walk, and
 the usual weights go to 0 or 1 at random. The mean of the weights over resampled data does not.
-
-Reference: Huggins and Miller (2023), "Reproducible model selection using bagged posteriors".
 """

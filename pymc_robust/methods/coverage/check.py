@@ -25,7 +25,7 @@ from pymc_robust.refit.failures import count_failures, seeds
 from pymc_robust.refit.resampling import Resampling
 from pymc_robust.refit.warm import Warm
 from pymc_robust.refit.workers import Workers, check_workers
-from pymc_robust.refusal import Refusal, check_count, check_level
+from pymc_robust.refusal import Refusal, check_count, check_kind, check_level
 
 MIN_REPLICATES = 10  # A judgement: with fewer, the estimated coverage says almost nothing.
 
@@ -84,11 +84,10 @@ def check_coverage(
     >>> check = pmr.check_coverage(idata, model=model, random_seed=1)  # doctest: +SKIP
     >>> check["coverage"].to_pandas()  # doctest: +SKIP
     """
-    from arviz_base import rcParams
 
     check_count(replicates, "replicates", MIN_REPLICATES)
     check_workers(cores, executor)
-    prob = check_level(rcParams["stats.ci_prob"] if prob is None else prob, "prob")
+    prob = check_level(prob, "prob")
     _check_arguments(simulator, truth)
     check_design(design)
     fit = read_pymc_fit(idata, model, likelihood)
@@ -99,7 +98,7 @@ def check_coverage(
     source = simulator or _resampled_units(problem)
     # What `adjust` refuses on the user's own data, it would refuse in every replicate.
     choose_route(fit, design, asked)
-    own, kind = detached(objective) if simulator else objective, rcParams["stats.ci_kind"]
+    own, kind = detached(objective) if simulator else objective, check_kind()
     if simulator:
         check_varies(own, simulator, fit.theta[0])
     job = Replicates(own, source, design, Warm(fit.theta), names, asked, float(prob), kind)

@@ -3,9 +3,4 @@
 Its posterior is π(θ)·L(θ̂ + K(θ − θ̂)), with KᵀDK = DV⁻¹D, where D is the log-likelihood's curvature
 and V the covariance of its summed scores. The prior is not stretched. Start with `calibrate.py`,
 which has `curvature`. `stretch.py` estimates K and θ̂, and `model.py` builds the new model.
-
-References
-----------
-Ribatet, Cooley and Davison. Bayesian inference from composite likelihoods, with an application to
-spatial extremes. arXiv:0911.5357.
 """

@@ -13,8 +13,7 @@ from pymc_robust.numerics.importance import SETTLED_MISFIT, misfit, moments, stu
 from pymc_robust.refusal import Refusal, quoted
 
 POINTS, MAX_PASSES = 1024, 25  # They trade accuracy for time: a pass evaluates every point.
-# Errors of the mean, in sds, and of the log sd: one too small to matter, and the largest accepted.
-TARGET_MISFIT = 0.02
+TARGET_MISFIT = 0.02  # An error of the mean, in sds, or of a log sd, that is too small to matter.
 
 
 def matched_stretch(result: Estimate) -> Stretch:

@@ -20,6 +20,7 @@ from pymc_robust.model.view import storable
 from pymc_robust.numerics.arrays import Floats, Seed
 from pymc_robust.numerics.linalg import apply
 from pymc_robust.progress import working
+from pymc_robust.refusal import check_level
 
 
 def diagnose(
@@ -63,7 +64,6 @@ def diagnose(
     >>> pmr.diagnose(idata, model=model).miscalibrated
     True
     """
-    from arviz_base import rcParams  # PyMC leaves this import until it is needed, too.
 
     check_design(design)
     with working("Diagnosing", progressbar):
@@ -71,7 +71,7 @@ def diagnose(
         if var_names is not None:
             fit = replace(fit, reported=tuple(as_names(var_names, "var_names")))
         route = choose_route(fit, design, var_names, method, variational, random_seed)
-    every, level = route.statuses(), rcParams["stats.ci_prob"]
+    every, level = route.statuses(), check_level()
     stored = every.only(fit.posterior)
     evidence, table = route.evidence(stored), rows(route, every, var_names, level)
     variables = {

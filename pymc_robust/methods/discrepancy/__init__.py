@@ -5,6 +5,4 @@ with a logistic Gaussian process prior. θ is drawn from the ordinary posterior,
 from the PIT values F(yᵢ | θ). An f-divergence of the truth from the model is ∫ g(c(t)) dt.
 
 Read `discrepancy.py` first, then `update.py`, and `logistic_process.py` for the posterior of c.
-
-Reference: De Blasi and Walker.
 """

@@ -10,7 +10,6 @@ from pymc_robust.designs import Units
 from pymc_robust.designs.base import Design
 from pymc_robust.engine import StretchRoute, estimate, prepare
 from pymc_robust.methods.discrepancy.outcome import Outcome
-from pymc_robust.model.centring import models_own
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.linalg import apply, power
@@ -48,7 +47,7 @@ def _widened(fit: Fit, design: Design, names: list[str], eta: float) -> Floats:
         route = StretchRoute.of(replace(found, width=width))
     except Refusal:  # A curved posterior has no sandwich, but it still has a discrepancy.
         return fit.theta
-    return models_own(route.fit.objective, route.theta)
+    return route.fit.objective.outward(route.theta)
 
 
 def design_effects(

@@ -5,7 +5,4 @@ its predictive score is the untempered log-likelihood ℓᵢ. A unit is a row or
 
 Read `loo.py` first. `exact.py` refits where that fails, and `result.py` puts the result in the form
 that `az.compare` takes.
-
-Reference: Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using
-leave-one-out cross-validation and WAIC".
 """

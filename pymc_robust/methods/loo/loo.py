@@ -20,7 +20,7 @@ from pymc_robust.model.view import storable
 from pymc_robust.numerics.arrays import Floats, Seed
 from pymc_robust.numerics.budgets import RESULT_CELLS, SOME_DRAWS, STANDARD_ERRORS
 from pymc_robust.numerics.draws import subset
-from pymc_robust.numerics.importance import MAX_REFITS, good_k
+from pymc_robust.numerics.importance import MAX_REFITS, good_k, smoothed
 from pymc_robust.progress import working
 from pymc_robust.refit.failures import seeds
 from pymc_robust.refit.warm import Warm
@@ -216,17 +216,10 @@ def _left_out(
     terms: Floats, factor: float, efficiency: float, loss: bool
 ) -> tuple[float, float, float]:
     """A unit's log predictive density, its `p_loo`, and Pareto k, from its term at each draw."""
-    from arviz_stats.base import array_stats
-
-    try:
-        # ArviZ takes a log-likelihood, and negates it.
-        log_weights, k = array_stats.psislw(terms, efficiency)
-    except ValueError:
-        # The largest ratios are all the same, as for a constant term, so they have no tail.
-        log_weights, k = scipy.special.log_softmax(-terms), 0.0
+    log_weights, k = smoothed(terms, efficiency)
     scores = terms / factor
     elpd = _mean_score(scores, loss, log_weights)
-    return elpd, _mean_score(scores, loss) - elpd, float(k)
+    return elpd, _mean_score(scores, loss) - elpd, k
 
 
 def _mean_score(scores: Floats, loss: bool, log_weights: Floats | None = None) -> float:

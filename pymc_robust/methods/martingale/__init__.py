@@ -6,6 +6,4 @@ distribution, and repeats. The limit is one posterior draw, so no prior is neede
 `parametric.py` is the entry point for a model. `predictive.py` updates its θ by the score, with the
 information from `fisher.py`. `density.py` needs no model, and updates a distribution function by
 `copula.py`.
-
-Reference: Fong, Holmes and Walker (2023).
 """

@@ -79,8 +79,8 @@ def sample_martingale_density(
     -------
     DataTree
         `posterior` has one chain of each functional, and of `density` and `cdf` along `value`, a
-        grid that is finest where the data are. With no model there is no sandwich to check the draws
-        against, and the `status` group says so.
+        grid that is finest where the data are. With no model there is no sandwich to check the
+        draws against, and the `status` group says so.
 
     References
     ----------

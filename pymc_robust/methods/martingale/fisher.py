@@ -15,7 +15,7 @@ from pymc_robust.refusal import Refusal, quoted
 STEP = 0.25  # Standard errors over which curvature is averaged, so that kinks contribute to it.
 MAX_EXTRAPOLATION = 3.0  # Standard errors beyond which the information is held constant.
 ERROR = 0.02  # Target relative Monte Carlo error of the information. Smaller costs simulations.
-MIN_SIMULATIONS = 5  # Enough to estimate that error, and a bound on time.
+MIN_SIMULATIONS = 5  # Enough to estimate that error.
 # A parameter is weakly identified if the log information changes by more than MAX_TREND in one
 # standard error, or if the expected information is under this share of that at the maximum.
 MAX_TREND, MIN_INFORMATION = 0.9, 0.02

@@ -123,7 +123,7 @@ def sample_martingale(
     with Workers(job, cores, executor, progressbar) as workers:
         theta = np.concatenate([*workers.map(tasks, "Predictive resampling", sizes).values()])
     finite = np.isfinite(theta).all(axis=1)
-    if objective.walls:
+    if objective.hard_constraints:
         finite[finite] = np.isfinite(objective.logps(theta[finite]))
     faults = [None if ok else "θ left the region where the model is defined" for ok in finite]
     counts = count_failures(faults, [1] * len(theta), draws, "draws", ADVICE)

@@ -5,7 +5,4 @@ has almost no influence. The reference comes from a robust fit, so it is free of
 
 Read `downweight.py` first. `distribution.py` has the integral, `reference.py` the reference, and
 `tails.py` the correction that leaves a fit to clean data unbiased.
-
-Reference: Wang, Kucukelbir and Blei (2017), "Robust probabilistic modeling with Bayesian data
-reweighting".
 """

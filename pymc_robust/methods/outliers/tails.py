@@ -22,8 +22,8 @@ from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.budgets import MIN_DRAWS
 from pymc_robust.refusal import Refusal, quoted
 
-# Values kept for each row, and data sets that they are chosen from. Together they leave a tenth of
-# a standard error of noise.
+# Values kept for each row, out of a hundred simulated data sets. They leave a tenth of a standard
+# error of noise.
 VALUES = 4
 # Rows with frequencies need more of both. One set serves this many repeats, with twice that noise.
 REPEATS_A_SET, MOST_SETS = 4, 250

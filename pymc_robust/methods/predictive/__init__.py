@@ -6,6 +6,4 @@ jackknife+, so overfitting does not shrink them. Under a right model the draws h
 
 Read `sample.py` first. `left_out.py` has the fits without each unit, `noise.py` learns the
 residuals' scale and shape, and `support.py` keeps draws in the outcome's range.
-
-Reference: Barber, Candès, Ramdas and Tibshirani (2021), "Predictive inference with the jackknife+".
 """

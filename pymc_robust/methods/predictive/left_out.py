@@ -9,12 +9,17 @@ import pandas as pd
 import scipy
 
 from pymc_robust.designs import Grouping
-from pymc_robust.model.centring import models_own
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.budgets import SOME_DRAWS, WORKING_CELLS
 from pymc_robust.numerics.draws import subset
-from pymc_robust.numerics.importance import HALF_EFFECTIVE, MAX_REFITS, effective_share, good_k
+from pymc_robust.numerics.importance import (
+    HALF_EFFECTIVE,
+    MAX_REFITS,
+    effective_share,
+    good_k,
+    smoothed,
+)
 from pymc_robust.refit.failures import seeds
 from pymc_robust.refit.weighted_chains import WeightedChains
 from pymc_robust.refit.workers import WorkerOptions, Workers
@@ -52,24 +57,18 @@ class LeftOut:
         cls, fit: Fit, grouping: Grouping, rng: np.random.Generator, options: WorkerOptions
     ) -> Self:
         """`fit` may be in other coordinates than the model's own. The result is in those."""
-        from arviz_stats.base import array_stats
-
         objective = fit.objective
         count = max(WORKING_CELLS // len(objective.rows), SOME_DRAWS)
         theta = subset(fit.theta, count)
         logs = -(grouping.sums @ objective.terms_at(theta).T).T
         pareto = np.zeros(len(grouping))
         for unit in np.flatnonzero(effective_share(logs) < HALF_EFFECTIVE):
-            try:
-                # ArviZ takes a log-likelihood, and negates it.
-                logs[:, unit], pareto[unit] = array_stats.psislw(-logs[:, unit])
-            except ValueError:  # The largest ratios are all the same, so they have no tail.
-                continue
+            logs[:, unit], pareto[unit] = smoothed(-logs[:, unit])
         high = np.argsort(-pareto)[: (pareto > good_k(len(theta))).sum()]
         worst, left = high[:MAX_REFITS], grouping.labels[high[MAX_REFITS:]]
         refits = _refitted(fit, grouping, worst, theta, rng, options) if len(worst) else {}
         weights = scipy.special.softmax(logs, axis=0)
-        return cls(grouping, models_own(objective, theta), weights, refits, left)
+        return cls(grouping, objective.outward(theta), weights, refits, left)
 
     @property
     def draws(self) -> Floats:
@@ -106,7 +105,7 @@ def _refitted(
     with Workers(job, *options) as workers:
         tasks = list(zip(parts, seeds(rng, len(parts)), strict=True))
         drawn = workers.map_all(tasks, "Refits", [len(part) for part in parts])
-    every = models_own(fit.objective, np.vstack(drawn))
+    every = fit.objective.outward(np.vstack(drawn))
     return dict(zip(units, np.split(every, len(units)), strict=True))
 
 

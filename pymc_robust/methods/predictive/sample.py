@@ -93,16 +93,15 @@ def sample_predictive(
 
     Examples
     --------
-    >>> new = {"X": [[1, 0.0], [1, 2.0]]}
-    >>> result = pmr.sample_predictive(idata, data=new, model=model, random_seed=0)
+    >>> new, quiet = {"X": [[1, 0.0], [1, 2.0]]}, {"progressbar": False}
+    >>> result = pmr.sample_predictive(idata, data=new, model=model, random_seed=0, **quiet)
     >>> calm, noisy = result.predictions["y"].std(["chain", "draw"]).values
     >>> bool(noisy > 2 * calm)
     True
     """
-    from arviz_base import rcParams
 
     check_workers(cores, executor)
-    level = check_level(rcParams["stats.ci_prob"] if ci_prob is None else ci_prob, "ci_prob")
+    level = check_level(ci_prob)
     fit, rng = read_pymc_fit(idata, model, likelihood, discrete=True), generator(random_seed)
     objective, data = fit.objective, as_pandas(data)
     blocks = _blocks(objective, var_names)

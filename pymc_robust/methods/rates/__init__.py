@@ -2,10 +2,4 @@
 
 A rule is a function from a `Pilot` fit to η. Start with `pilot.py`, which defines that, and then
 `learning_rate.py`, which applies a rule. `calibrated.py` refits until η converges.
-
-References
-----------
-Lyddon, Holmes and Walker. General Bayesian updating and the loss-likelihood bootstrap. See
-`matching.py`, which also has the rule of Pauli, Racugno and Ventura. `safe_bayes.py` follows
-Grünwald, and `coverage.py` follows Syring and Martin.
 """

@@ -3,7 +3,6 @@
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from pymc_robust.refit.nuts import MIN_CHAIN_DRAWS, Refit, refit
 from pymc_robust.refit.starts import structure_of
 from pymc_robust.refit.warm import Warm
 from pymc_robust.refit.workers import Workers
-from pymc_robust.refusal import Refusal, check_count, listing
+from pymc_robust.refusal import Refusal, check_count, check_level, listing
 
 MAX_ETA_RATIO = 30  # A posterior at an η further off than this factor is a poor warm start.
 MAX_PILOTS = 5  # A pilot that is too flat is rerun with η raised by that factor, up to 30⁴ in all.
@@ -88,8 +87,7 @@ def sample_calibrated(
     """
     rule, max_rounds = checked_rule(rule), check_count(max_rounds, "max_rounds")
     kept = -(-check_count(draws, "draws") // check_count(chains, "chains"))
-    if not isinstance(tolerance, Real) or not 0 < float(tolerance) < 1:
-        raise Refusal(f"`tolerance` must be between 0 and 1, but got {tolerance!r}.")
+    check_level(tolerance, "tolerance")
     objective, rng = PyMCObjective(model, likelihood), generator(random_seed)
     eta = positive_eta(objective)
     # Refuse a bad design or name now, and not after the compile.

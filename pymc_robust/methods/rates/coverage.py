@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from typing import cast
 
 import numpy as np
@@ -21,7 +20,7 @@ from pymc_robust.numerics.hamiltonian import Hamiltonian, fitted_root
 from pymc_robust.numerics.linalg import quadratic
 from pymc_robust.numerics.tails import t_factor
 from pymc_robust.refit.failures import seeds
-from pymc_robust.refusal import Refusal, check_count, quoted
+from pymc_robust.refusal import Refusal, check_count, check_level, quoted
 
 # The resamples whose chains move together in one task.
 BATCH = 100
@@ -70,9 +69,8 @@ class Coverage:
     max_steps: int = 20
 
     def __post_init__(self) -> None:
-        for name in ("prob", "tolerance"):
-            if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) < 1:
-                raise Refusal(f"`{name}` must be between 0 and 1, but got {value!r}.")
+        check_level(self.prob, "prob")
+        check_level(self.tolerance, "tolerance")
         check_count(self.resamples, "resamples", int(np.ceil(round(2 / (1 - self.prob), 6))))
         check_count(self.draws, "draws", 50)
         check_count(self.max_steps, "max_steps")

@@ -20,7 +20,7 @@ from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import Seed, generator
 from pymc_robust.progress import working
 from pymc_robust.refit.workers import check_workers
-from pymc_robust.refusal import Refusal, warn
+from pymc_robust.refusal import Refusal, check_level, warn
 
 # Directions whose widths differ by less are served well enough by one η.
 LEAST_SPREAD = 1.3
@@ -121,9 +121,8 @@ def ask(rule: Rule, pilot: Pilot) -> Choice:
 
 def report(rule: Rule, pilot: Pilot, choice: Choice) -> LearningRate:
     """A choice, with the coverage that it implies."""
-    from arviz_base import rcParams
 
-    prob = getattr(rule, "prob", rcParams["stats.ci_prob"])
+    prob = getattr(rule, "prob", check_level())
     notes = [*filter(None, [choice.fault]), *choice.notes]
     rows, size = pilot.fit.objective.rows, pilot.fit.objective.size
     # A loss's η has no natural size to compare with.

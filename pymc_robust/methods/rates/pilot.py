@@ -115,7 +115,7 @@ class Pilot:
 
     @cached_property
     def stretch(self) -> StretchRoute:
-        """The fit's sandwich, and the draws that have it. It is refused if those fail their check."""
+        """The fit's sandwich, and the draws that have it, refused if they fail their check."""
         simulator = as_simulator(self.design)
         # Matching a true posterior moves the centre too, which no η does. Only V is wanted.
         design = replace(simulator, statistic=None) if simulator else self.design

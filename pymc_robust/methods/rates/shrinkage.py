@@ -14,6 +14,7 @@ from pymc_robust.model.parameters import as_names
 from pymc_robust.model.quantities import Quantities, is_continuous
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.budgets import MANY_DRAWS, SOME_DRAWS
+from pymc_robust.numerics.draws import subset
 from pymc_robust.refusal import quoted
 
 
@@ -32,13 +33,13 @@ class Untempered:
             return None
         quantities = Quantities.of(replace(fit, reported=tuple(fit.objective.derived)))
         count = quantities.affordable(SOME_DRAWS, MANY_DRAWS)
-        return cls(quantities, quantities.at(pilot.some_draws(count)))
+        return cls(quantities, quantities.at(subset(fit.theta, count)))
 
     def fault(self, latest: Pilot) -> str | None:
         """What a tempered fit has thrown off centre, if anything."""
         if latest.eta >= 1:
             return None
-        names, draws = self.quantities.names, latest.some_draws(len(self.values))
+        names, draws = self.quantities.names, subset(latest.fit.theta, len(self.values))
         found = Departure.between(self.values, self.quantities.at(draws))
         # An interval that is wider than the untempered one may move by as much as it has to spare.
         found = replace(found, slack=1.96 * (1 - 1 / found.ratio.clip(1)))

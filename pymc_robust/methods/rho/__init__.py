@@ -6,6 +6,4 @@ No row can add more than 1 to T, even where its density is 0. On clean data the 
 log-likelihood, so nothing is lost.
 
 Read `sample.py` first. `contest.py` has T and its supremum, and `population.py` the sampler.
-
-Reference: Baraud and Birgé (2020), "Robust Bayes-like estimation: rho-Bayes estimation".
 """

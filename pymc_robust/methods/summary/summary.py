@@ -11,7 +11,7 @@ from pymc_robust.model.fit import SAMPLE_DIMS
 from pymc_robust.model.parameters import Names, as_names, entry_labels
 from pymc_robust.model.provenance import made_by, recorded_statuses
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.refusal import Refusal, check_level, listing, quoted
+from pymc_robust.refusal import Refusal, check_kind, check_level, listing, quoted
 
 CURVATURE_ATTRS = {"method": "curvature", "design": "the design that `curvature` was given"}
 
@@ -57,7 +57,6 @@ def summary(
     >>> table.loc["b[1]", "status"], table.attrs["design"]
     ('corrected', 'independent rows')
     """
-    from arviz_base import rcParams
 
     if not isinstance(robust, xr.DataTree) or "posterior" not in robust.children:
         raise TypeError(
@@ -67,9 +66,7 @@ def summary(
     attrs = CURVATURE_ATTRS if recorded is not None else posterior.attrs
     if recorded is None and not made_by(attrs):
         raise Refusal("These draws are not corrected. Pass the result of `pmr.adjust(idata)`.")
-    level = check_level(rcParams["stats.ci_prob"] if ci_prob is None else ci_prob, "ci_prob")
-    if (kind := ci_kind or rcParams["stats.ci_kind"]) not in ("eti", "hdi"):
-        raise Refusal(f'`ci_kind` must be "eti" or "hdi", but got {kind!r}.')
+    level, kind = check_level(ci_prob), check_kind(ci_kind)
     names, parts = _names(posterior, var_names, filter_vars), []
     posterior = _selected(posterior, coords or {})
     for name in names:
@@ -119,7 +116,7 @@ def _selected(posterior: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
             posterior = posterior.sel({dim: labels if several else [labels]})
         except KeyError:
             raise Refusal(
-                f"`coords` gives `{dim}` {labels!r}, but its labels are {listing(map(repr, index))}."
+                f"`coords` gives `{dim}` {labels!r}, but it has {listing(map(repr, index))}."
             ) from None
         if not posterior.sizes[dim]:
             raise Refusal(f"`coords` selects nothing along `{dim}`.")

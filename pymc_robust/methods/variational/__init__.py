@@ -6,7 +6,4 @@ The normal q that is returned minimises E_q[−Σℓᵢ] + D(q‖π), where
 
 Read `sample.py` first. `renyi.py` has the objective, as an operator on PyMC's variational families,
 and `optimise.py` minimises it.
-
-Reference: Knoblauch, Jewson and Damoulas (2022), "An optimization-centric view on Bayes' rule:
-reviewing and generalizing variational inference".
 """

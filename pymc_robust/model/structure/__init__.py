@@ -63,7 +63,7 @@ class Structure:
         return locals.find_locals(self.objective, grouping, self.points[0])
 
     def linked_by_prior(self, own: Locals) -> list[Parameter]:
-        """The variables whose prior links one unit's entries to another's, as a random walk does."""
+        """The variables whose prior links one unit's entries to another's, as a field's does."""
         return locals.linked_by_prior(self.objective, own, self.points[0])
 
     @cached_property

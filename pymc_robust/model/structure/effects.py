@@ -10,8 +10,8 @@ from pymc_robust.numerics.budgets import SEARCHED_ENTRIES
 from pymc_robust.numerics.draws import scattered
 
 SAMPLED_EFFECTS = 15  # The number of units that inform an effect is counted for this many.
-# Relative tolerances for identities that are exact but for rounding: that the effects' scores lie
-# in the span of the scales', that two rows have the same ratio, and that they have the same score.
+# Relative tolerances for two identities that are exact but for rounding: that the effects' scores
+# lie in the span of the scales', and that two rows have the same ratio of scores.
 SAME_SPAN, SAME_RATIO = 1e-6, 1e-10
 
 

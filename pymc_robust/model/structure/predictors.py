@@ -12,11 +12,12 @@ from pymc_robust.model.objective import Objective
 from pymc_robust.numerics.arrays import ROUNDING, Floats, Ints
 from pymc_robust.numerics.draws import PROBE_REACH, scattered
 
-# Signs are compared at this many draws, moved this many times as far from the posterior mean.
-# That makes some residual change sign even for a parameter that has a single row.
+# Signs are compared at this many draws, moved away from the mean. That makes some residual change
+# sign even for a parameter that has a single row.
 DRAWS = 8
-# Scores that were fitted to the draws have no sign under this share of their typical size. They
-# disagree only if this share of the changes of sign in two of them is in one alone.
+# Scores that come from a regression on the draws have no clear sign under this share of their
+# typical size. Two of them disagree if over the second share of their changes of sign are not
+# shared.
 FITTED_NOISE, FITTED_DISAGREEMENT = 0.03, 0.5
 
 

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.engine.influence import jackknife as influence
+from pymc_robust.engine.influence import jackknife
 from tests import exact
 from tests.exact import as_fit, linear_draws, linear_fit, metropolis_fit, sd, standard_errors
 from tests.families import FAMILIES
@@ -118,7 +118,7 @@ def test_adjusting_twice_equals_adjusting_once(fan, robust, tmp_path):
     reloaded = xr.load_datatree(tmp_path / "robust.nc")
     xr.testing.assert_identical(reloaded, robust)
     xr.testing.assert_identical(pmr.adjust(reloaded, model=fan[0]), robust)
-    assert robust.attrs["format_version"] == 4
+    assert robust.attrs["format_version"] == 5
     assert (robust.attrs["method"], robust.attrs["design"]) == ("adjust", "independent rows")
 
 
@@ -233,7 +233,7 @@ def test_units_of_slight_leverage_need_no_matrix(monkeypatch):
     model, fit = linear_fit(X, y)
     found = pmr.sandwich(fit, model=model)
     np.testing.assert_allclose(standard_errors(found)[:10], sm.OLS(y, X).fit().HC2_se, rtol=0.02)
-    monkeypatch.setattr(influence, "SLIGHT_LEVERAGE", 0)
+    monkeypatch.setattr(jackknife, "SLIGHT_LEVERAGE", 0)
     wanted = pmr.sandwich(fit, model=model)
     np.testing.assert_allclose(standard_errors(found), standard_errors(wanted), rtol=3e-3)
     np.testing.assert_allclose(1 / found["dof"], 1 / wanted["dof"], atol=3e-3)

@@ -223,7 +223,7 @@ def test_bad_input_is_named(study):
         pmr.average(pmr.adjust(fit, model=model), own, model=model)
     with pytest.raises(TypeError, match="DataArray of draws"):
         pmr.average(fit, own.values, model=model)
-    with pytest.warns(UserWarning, match="do not show how it depends"):
+    with pytest.warns(UserWarning, match="do not determine it"):
         pmr.average(fit, own.roll(draw=1), model=model)
 
 

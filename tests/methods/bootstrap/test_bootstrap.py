@@ -204,7 +204,9 @@ def failing(monkeypatch, calls, outcome):
     count = iter(range(10**6))
     monkeypatch.setattr(maxima.Taylor, "of", lambda *_: None)
     monkeypatch.setattr(
-        maxima, "maximise", lambda *a: outcome(a[1]) if next(count) in calls else maximise(*a)
+        maxima,
+        "maximise",
+        lambda *a, **k: outcome(a[1]) if next(count) in calls else maximise(*a, **k),
     )
 
 

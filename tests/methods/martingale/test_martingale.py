@@ -144,7 +144,7 @@ def test_believing_a_model_that_is_plainly_wrong_warns():
         pm.Normal("y", pm.Flat("m"), 1, observed=np.tile([-3.0, 3.0], 50))
     with pytest.warns(UserWarning, match="`m` are up to 3.0 times too narrow"):
         fit = sample(model, 2)
-    assert fit["status"]["m"] == "uncorrected: the model is believed"
+    assert fit["status"]["m"] == "uncorrected: assumes that the model is right"
 
 
 @pytest.mark.parametrize("clustered", [False, True])

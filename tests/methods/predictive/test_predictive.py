@@ -13,6 +13,7 @@ import pymc_robust as pmr
 from pymc_robust.backends.pymc.fit import read_pymc_fit
 from pymc_robust.designs import Independent
 from pymc_robust.methods.predictive import left_out
+from pymc_robust.refit.workers import WorkerOptions
 from tests.exact import (
     as_fit,
     linear_draws,
@@ -89,7 +90,9 @@ def test_the_left_out_means_are_those_of_real_fits(size):
     model, idata = linear_fit(X, y, draws=4000)
     fit = read_pymc_fit(idata, model)
     design = pmr.Clustered(cluster) if size > 1 else Independent()
-    found = left_out.LeftOut.of(fit, design.units(fit.objective.rows).groupings[0], rng)
+    found = left_out.LeftOut.of(
+        fit, design.units(fit.objective.rows).groupings[0], rng, WorkerOptions()
+    )
     means = found.means(found.draws[:, :2] @ X.T, np.arange(200))
     wanted = [
         X[i] @ np.linalg.lstsq(X[cluster != g], y[cluster != g])[0] for i, g in enumerate(cluster)
@@ -104,7 +107,7 @@ def test_units_that_are_not_refitted_are_named(monkeypatch):
     rng, x, X = line(100)
     model, fit = linear_fit(X, x + 50 * (np.arange(100) == 17) + rng.normal(size=100))
     assert predict(fit, model, None).attrs["refitted"] == 1
-    monkeypatch.setattr(left_out, "MOST_REFITS", 0)
+    monkeypatch.setattr(left_out, "MAX_REFITS", 0)
     with pytest.warns(UserWarning, match=r"Pareto k.*\(17\)"):
         assert predict(fit, model, None).attrs["unreliable"] == "17"
 

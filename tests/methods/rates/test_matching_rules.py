@@ -8,7 +8,7 @@ import statsmodels.api as sm
 import xarray as xr
 
 import pymc_robust as pmr
-from pymc_robust.methods.rates.matching import Conservative, MeanEigenvalue, Spectral, Trace
+from pymc_robust.rates import Conservative, MeanEigenvalue, Spectral, Trace
 from tests.benchmarks.scenarios import SCENARIOS, Sample, Scenario
 from tests.exact import as_fit, linear_draws, linear_fit, metropolis_fit
 from tests.loss_models import QuantileRegression, SpatialMedian

@@ -8,8 +8,7 @@ import pytest
 
 import pymc_robust as pmr
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
-from pymc_robust.methods.rates.coverage import Coverage
-from pymc_robust.methods.rates.safe_bayes import SafeBayes
+from pymc_robust.rates import Coverage, SafeBayes
 from tests import inconsistent
 from tests.exact import as_fit, linear_fit
 from tests.families import FAMILIES

@@ -42,7 +42,9 @@ class PyMCObjective(BoundModel, Objective):
         self.imputed = [variable.name for variable in self.graph.imputed]
         types = [value.type.dtype for value in self.graph.values if not is_discrete(value)]
         self.precision = max(float(np.finfo(dtype).eps) for dtype in types)
-        self.walls = any(potential not in self.graph.data for potential in self.model.potentials)
+        self.hard_constraints = any(
+            potential not in self.graph.data for potential in self.model.potentials
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Reading the model again is quicker than sending its programs.

@@ -27,7 +27,7 @@ from pytensor.tensor.math import All, Sum
 from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.utils import import_func_from_string
 
-from pymc_robust.backends.pymc.interpreting import loops, stacking
+from pymc_robust.backends.pymc.interpreting import stacking
 from pymc_robust.backends.pymc.interpreting.precision import in_double_precision
 
 type State = list[Any]
@@ -59,7 +59,6 @@ class Program:
         self._blank = [v.data if isinstance(v, Constant) else None for v in slot]
         self.stages, self.outputs, self.slot = [self.shared, *stages], list(graph.outputs), slot
         self._inputs = [[slot[v] for v in stage] for stage in self.stages]
-        self.at_once = False
 
         stage_of: dict[Variable, int] = dict(given)
         nodes: list[list[Apply]] = [[] for _ in self._inputs]
@@ -84,21 +83,18 @@ class Program:
         """The same program, where the inputs of some stages have one more axis in front.
 
         It continues from this program's earlier states. An output that depends on none of those
-        inputs has a first axis of length 1. Its `at_once` says whether every operation takes all
-        the points in one call.
+        inputs has a first axis of length 1.
         """
         if stages not in self._stacks:
             self._stacks[stages] = other = copy(self)
-            found = self._stacked(stages, True)
-            other._steps, stacked, other.at_once = found or self._stacked(stages, False)
+            other._steps, stacked = self._stacked(stages, True) or self._stacked(stages, False)
             other._outputs = [(self.slot[v], v not in stacked) for v in self.outputs]
         return self._stacks[stages]
 
     def _stacked(self, stages: Sequence[int], arrays: bool) -> Any:
-        """The steps, what they stack, and `at_once`: as `arrays` if that is safe, or as lists."""
+        """The steps and the stacked variables, as `arrays` or lists. None if arrays are unsafe."""
         stacked = {variable for stage in stages for variable in self.stages[stage]}
         steps: list[list[Step]] = [[] for _ in self._steps]
-        at_once = arrays
         for nodes, old, new in zip(self.nodes, self._steps, steps, strict=True):
             for node, (single, *rest) in zip(nodes, old, strict=True):
                 own, function = [v in stacked for v in node.inputs], single
@@ -106,17 +102,13 @@ class Program:
                     function = partial(_of_first, single)
                 elif any(own):
                     stacked.update(node.outputs)
-                    # Point by point, only a compiled loop is quick enough.
-                    each = single.compiled if isinstance(single, loops.Loop) else single
-                    function = stacking.one_by_one(node, own, each, np.array if arrays else list)
-                    if arrays and (found := _at_once(node, own, single, function)):
+                    function = stacking.one_by_one(node, own, single, np.array if arrays else list)
+                    if arrays and (found := _at_once(node, own, single)):
                         function = found
                     elif arrays and not stacking.keeps_shape(node, own):
                         return None
-                    else:
-                        at_once = False
                 new.append((function, *rest))  # type: ignore[arg-type]
-        return steps, stacked, at_once
+        return steps, stacked
 
     def widest(self, state: State, stage: int, values: Sequence[Any]) -> int:
         """The size of the largest array that one stage takes or makes."""
@@ -175,10 +167,8 @@ def inline(graph: FunctionGraph) -> None:
             graph.replace_all(list(zip(node.outputs, opened, strict=True)), import_missing=True)
 
 
-def _at_once(node: Apply, stacked: list[bool], single: Any, each: Any) -> Any:
-    """A node's function for all the points, if it has one. `each` takes them one by one."""
-    if isinstance(single, loops.Loop):
-        return loops.Loop(node, stacked, Program, each) if single.keeps_shape(stacked) else None
+def _at_once(node: Apply, stacked: list[bool], single: Any) -> Any:
+    """A node's function for all the points, if it has one."""
     if isinstance(node.op, Elemwise):
         return single if _ufunc(node) else None
     return stacking.at_once(node, stacked, single)
@@ -200,7 +190,7 @@ def _as_array(value: Any) -> Any:
 
 
 def _needs_compiler(node: Apply) -> bool:
-    """Whether a node is a loop. All but short ones are compiled, or they take seconds a call."""
+    """Whether a node is a loop, which would take seconds a call unless it is compiled."""
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, Elemwise):
         return isinstance(op.scalar_op, ScalarLoop)
@@ -209,8 +199,6 @@ def _needs_compiler(node: Apply) -> bool:
 
 def _implement(node: Apply) -> Callable[..., Any]:
     op = node.op
-    if loops.is_plain(node):
-        return loops.Loop(node, [False] * node.nin, Program, _Compiled(node))
     if _needs_compiler(node):
         return _Compiled(node)
     if isinstance(op, Blockwise):

@@ -11,7 +11,9 @@ from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs
 from pymc.model import BaseModel
 from pymc.pytensorf import rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.gradient import disconnected_grad
 from pytensor.graph import (
+    Apply,
     FunctionGraph,
     Variable,
     ancestors,
@@ -21,7 +23,7 @@ from pytensor.graph import (
 )
 from pytensor.graph.basic import Constant
 from pytensor.graph.rewriting.basic import out2in
-from pytensor.scalar import Add, Mul, Sub
+from pytensor.scalar import Add, Mul, Pow, Sqrt, Sub
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_matrix_b_solve
@@ -344,10 +346,26 @@ def prepared(factors: list[Variable]) -> list[Variable]:
     rewrite_pregrad(graph)
     # A multivariate normal would otherwise solve for its rows one by one.
     out2in(batched_vector_b_solve_to_matrix_b_solve).rewrite(graph)
-    # Counts would otherwise be converted again at every θ.
     for node in graph.toposort():
+        if _is_root(node):
+            # Where a predictor such as a dose is 0, its root is 0 whatever the parameters are. The
+            # chain rule would multiply 0 by infinity there.
+            root = node.clone().out
+            graph.replace(
+                node.out, pt.switch(pt.eq(node.inputs[0], 0), disconnected_grad(root), root)
+            )
+        # Counts would otherwise be converted again at every θ.
         if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Mul | Add | Sub):
             for i, v in enumerate(node.inputs):
                 if is_discrete(v) and node.out.dtype == "float64" and not isinstance(v, Constant):
                     graph.change_node_input(node, i, v.astype("float64"), check=False)
     return list(graph.outputs)
+
+
+def _is_root(node: Apply) -> bool:
+    """Whether a node raises an array to a power that may be under 1."""
+    if not isinstance(getattr(node.op, "scalar_op", None), Sqrt | Pow):
+        return False
+    base, *exponent = node.inputs
+    whole = any(isinstance(v, Constant) and (v.data >= 1).all() for v in exponent)
+    return not (whole or all(base.type.broadcastable))
