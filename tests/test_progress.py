@@ -12,14 +12,15 @@ from pymc_robust.refit.workers import Workers
 
 
 @pytest.mark.parametrize("progressbar", [True, False])
-def test_a_slow_adjustment_is_shown_in_a_terminal(progressbar, fan, monkeypatch, capsys):
+@pytest.mark.parametrize(("method", "title"), [("adjust", "Adjusting"), ("diagnose", "Diagnosing")])
+def test_slow_work_is_shown_in_a_terminal(method, title, progressbar, fan, monkeypatch, capsys):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress, "PATIENCE", 0)
     monkeypatch.setattr(progress, "REFRESH", 0.01)
     monkeypatch.setattr(stretch_route, "check_stretch", lambda *_: time.sleep(0.5))
-    pmr.adjust(fan[1], model=fan[0], progressbar=progressbar)
-    assert ("Adjusting: " in capsys.readouterr().out) == progressbar
+    getattr(pmr, method)(fan[1], model=fan[0], progressbar=progressbar)
+    assert (f"{title}: " in capsys.readouterr().out) == progressbar
 
 
 def test_quick_work_shows_nothing_and_no_thread_is_left_to_fork(capsys):

@@ -59,7 +59,8 @@ def volatility(rng, wrong, form):
         walk = pm.Exponential("step", 10) * pm.Normal("z", shape=200).cumsum()
         scale = pm.Deterministic("volatility", pt.exp(pm.Normal("first", 0, 1) + walk))
         pm.Normal("y", 0, scale, observed=y)
-    return Case(model, named("volatility", "step"), truth={"volatility": np.exp(level)})
+    reported = named("step", level=lambda posterior: np.log(posterior["volatility"]))
+    return Case(model, reported, truth={"level": level})
 
 
 @kind("local level", "uneven noise")

@@ -88,7 +88,7 @@ def measurement_error(rng, wrong, form):
         pm.Normal("seen", true, 0.4, observed=rng.normal(x, 0.4), dims="row")
         mean = pm.Normal("a", 0, 2) + pm.Normal("b", 0, 2) * true
         pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=y, dims="row")
-    return Case(model, named("a", "b", "sigma", "x"), pmr.Independent())
+    return Case(model, named("a", "b", "sigma", "x"), pmr.Independent(), truth={"x": x})
 
 
 @kind("imputed predictor", "noise that fans out")

@@ -1,4 +1,4 @@
-"""The four promises on every kind of model. It is slow, so CI runs it apart from the quick tests.
+"""The promises on every kind of model. It is slow, so CI runs it apart from the quick tests.
 
     pytest tests/gallery --dist load
 
@@ -12,16 +12,23 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import scipy
 
 import pymc_robust as pmr
 from pymc_robust.numerics.tails import t_factor
+from tests.fixtures.make_gallery import FILE
 from tests.gallery.catalogue import KINDS
 from tests.gallery.fitting import build, sample
 from tests.gallery.measure import changes
 from tests.gallery.others import METHODS, beside
+
+# For each kind's wrong data, the factor by which simulation says that each entry should widen.
+FACTORS = json.loads(FILE.read_text())
+CLEAR = 1.3  # A simulated factor above this is over three standard errors from 1.
+MISSED = {("latent GP", "length")}  # The manual has these figures.
 
 
 def run(name, wrong, form):
@@ -59,6 +66,15 @@ def disagreement(tables):
     return float(np.maximum(ratios, 1 / ratios).max())
 
 
+def widening(name, table):
+    """The right factor and the found one, over the quantities that clearly need it, or else all."""
+    found = table.groupby("name")["ratio"].median()
+    right = pd.Series(FACTORS[name]).map(np.median).clip(1)
+    right = right[[(name, quantity) not in MISSED for quantity in right.index]]
+    right = right[right > CLEAR] if right.max() > CLEAR else right
+    return scipy.stats.gmean(right), scipy.stats.gmean(found[right.index])
+
+
 @pytest.mark.parametrize("name", KINDS)
 def test_a_kind(name, folder):
     (right, facts), (wrong, others) = (
@@ -72,7 +88,7 @@ def test_a_kind(name, folder):
         "typical": [table.groupby("name")["ratio"].median().median() for table in right],
         "sd": max(table["sd"].max() for table in right),
         "flagged": [any(own["flagged"] for own in each) for each in (facts, others)],
-        "widest": wrong[-1].groupby("name")["ratio"].median().max(),
+        "widening": widening(name, wrong[-1]),
         "forms": max(disagreement(right), disagreement(wrong)),
         "stretch": [x["time"] for x in (*facts, *others) if x["route"] == "stretch"],
         "first": facts[0]["time"] if facts[0]["route"] == "stretch" else None,
@@ -83,12 +99,19 @@ def test_a_kind(name, folder):
     assert figures["sd"] < 2
     assert all(0.8 < ratio < most_typical(facts[0]["dof"]) for ratio in figures["typical"])
     assert figures["forms"] < 1.15
+    # One data set's sandwich strays far from the truth, so the tight limit is on all the kinds.
+    for needed, found in (widening(name, table) for table in wrong):
+        assert needed / 2 < found < 2 * needed
+        assert found > 1 or needed < CLEAR
     # Whichever worker finishes last sees every kind.
     saved = [json.loads(path.read_text() or "null") for path in folder.glob("gallery *.json")]
     assert sum(own["flagged"][0] for own in saved if own) <= 2
     # One data set can stray by chance. Nine kinds in ten must not.
     usual = [0.9 <= x["typical"][-1] <= 1.2 * t_factor(x["dof"]) for x in saved if x]
     assert usual.count(False) <= len(KINDS) / 10
+    if len(usual) > len(KINDS) / 2:
+        shares = [x["widening"][1] / x["widening"][0] for x in saved if x]
+        assert 0.85 < np.median(shares) < 1.15
 
 
 def most_typical(dof):

@@ -10,6 +10,7 @@ from pymc_robust.numerics.derivatives import has_jump, regress
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import normalised, power
 from pymc_robust.numerics.tails import student_tails
+from pymc_robust.numerics.whitened_maximum import maximise_by_curvature
 
 quick = settings(max_examples=20, derandomize=True, deadline=None)
 generators = st.integers(0, 10_000).map(np.random.default_rng)
@@ -85,3 +86,27 @@ def test_only_a_kink_is_a_jump(rng):
     y, ends = rng.uniform(-1, 1, 9), np.array([[[2.0], [-1]], [[3], [1]]])
     assert has_jump(lambda x: np.sign(y - x).sum(axis=1, keepdims=True), *ends)
     assert not has_jump(lambda x: np.tanh(y - x).sum(axis=1, keepdims=True), *ends)
+
+
+@quick
+@given(generators, sizes)
+def test_a_maximum_is_found_whatever_the_units(rng, size):
+    """The function is −Σ log cosh of a linear map, which is far from quadratic at the start."""
+    matrix = (np.eye(size) + rng.normal(size=(size, size)) / 4) * 10.0 ** rng.integers(-4, 4, size)
+    top = np.linalg.solve(matrix, 3 * rng.normal(size=size))
+
+    def surface(center, basis):
+        def at(z):
+            x = matrix @ (center + basis @ z - top)
+            return -np.logaddexp(x, -x).sum(), -np.tanh(x) @ matrix @ basis
+
+        return at
+
+    def curvature(center, basis):
+        rows = matrix @ basis * np.sqrt(1 - np.tanh(matrix @ (center - top)) ** 2)[:, None]
+        return rows.T @ rows
+
+    found, basis = maximise_by_curvature(surface, curvature, np.zeros(size), np.eye(size))
+    assert found.converged
+    np.testing.assert_allclose(matrix @ (found.point - top), 0, atol=0.01)
+    np.testing.assert_allclose(curvature(top, basis), np.eye(size), atol=0.3)

@@ -15,6 +15,7 @@ from distributed import Client, Future
 import pymc_robust as pmr
 from pymc_robust.refit.failures import count_failures
 from pymc_robust.refit.workers import Workers
+from tests.families import FAMILIES
 
 
 @pytest.fixture(scope="module")
@@ -134,3 +135,9 @@ def test_bad_workers_are_refused(client):
         Workers(abs, 2, client.get_executor())
     with pytest.raises(pmr.Refusal, match="`cores` must be at least 1"):
         Workers(abs, 0)
+
+
+def test_a_model_with_a_loop_gives_the_same_draws_on_any_number_of_cores():
+    given = {"model": FAMILIES["recursion"](), "random_seed": 1, "progressbar": False}
+    alone, both = (pmr.sample_bootstrap(200, cores=cores, **given).posterior for cores in (1, 2))
+    xr.testing.assert_equal(alone, both)

@@ -84,7 +84,6 @@ def check_coverage(
     >>> check = pmr.check_coverage(idata, model=model, random_seed=1)  # doctest: +SKIP
     >>> check["coverage"].to_pandas()  # doctest: +SKIP
     """
-
     check_count(replicates, "replicates", MIN_REPLICATES)
     check_workers(cores, executor)
     prob = check_level(prob, "prob")

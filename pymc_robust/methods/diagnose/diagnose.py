@@ -64,7 +64,6 @@ def diagnose(
     >>> pmr.diagnose(idata, model=model).miscalibrated
     True
     """
-
     check_design(design)
     with working("Diagnosing", progressbar):
         fit = read_fit(idata, model, likelihood, design, bounds, guess_bounds=True)

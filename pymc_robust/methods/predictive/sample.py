@@ -99,7 +99,6 @@ def sample_predictive(
     >>> bool(noisy > 2 * calm)
     True
     """
-
     check_workers(cores, executor)
     level = check_level(ci_prob)
     fit, rng = read_pymc_fit(idata, model, likelihood, discrete=True), generator(random_seed)

@@ -121,7 +121,6 @@ def ask(rule: Rule, pilot: Pilot) -> Choice:
 
 def report(rule: Rule, pilot: Pilot, choice: Choice) -> LearningRate:
     """A choice, with the coverage that it implies."""
-
     prob = getattr(rule, "prob", check_level())
     notes = [*filter(None, [choice.fault]), *choice.notes]
     rows, size = pilot.fit.objective.rows, pilot.fit.objective.size

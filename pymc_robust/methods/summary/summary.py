@@ -57,7 +57,6 @@ def summary(
     >>> table.loc["b[1]", "status"], table.attrs["design"]
     ('corrected', 'independent rows')
     """
-
     if not isinstance(robust, xr.DataTree) or "posterior" not in robust.children:
         raise TypeError(
             f"Pass the DataTree that `pmr.adjust` returns, not a {type(robust).__name__}."
@@ -65,7 +64,10 @@ def summary(
     posterior, recorded = robust["posterior"].to_dataset(), recorded_statuses(robust)
     attrs = CURVATURE_ATTRS if recorded is not None else posterior.attrs
     if recorded is None and not made_by(attrs):
-        raise Refusal("These draws are not corrected. Pass the result of `pmr.adjust(idata)`.")
+        raise Refusal(
+            "These draws are not corrected, or have no record of it. Pass the result of "
+            "`pmr.adjust(idata)`, or a `curvature` model's fit with its `constant_data`."
+        )
     level, kind = check_level(ci_prob), check_kind(ci_kind)
     names, parts = _names(posterior, var_names, filter_vars), []
     posterior = _selected(posterior, coords or {})

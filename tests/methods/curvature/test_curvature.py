@@ -229,6 +229,19 @@ def test_it_samples_and_is_recalibrated_without_compiling(sampled, tmp_path):
         nutpie.sample(sampled[1].with_data(outcome=-2 * Y), **options)
 
 
+def test_summary_has_the_statuses_of_its_fit(sampled):
+    fit = pm.sample(200, tune=200, chains=1, model=sampled[0], random_seed=0, progressbar=False)
+    assert pmr.summary(fit)["status"].to_dict() == {"theta": "corrected", "double": "corrected"}
+
+
+def test_a_given_matrix_is_not_called_corrected():
+    model, fit = location()
+    curved = pmr.curvature(model, matrix=1 / 3, center=5)
+    stored = pm.to_inference_data(prior={"theta": np.zeros(2)}, model=curved)
+    table = pmr.summary(stored.assign(posterior=fit["posterior"]))
+    assert table.loc["theta", "status"] == "uncorrected: not checked against a sandwich"
+
+
 @pytest.mark.filterwarnings("ignore:The following trace variables were implicitly frozen")
 def test_predictions_use_theta_itself_even_on_new_data():
     curved = pmr.curvature(location()[0], matrix=1 / 3, center=5)

@@ -49,6 +49,7 @@ def test_the_density_finds_two_modes_and_gives_any_functional(tmp_path):
     fit = pmr.sample_martingale_density(y, 300, functionals=functionals, random_seed=0)
     fit.to_netcdf(tmp_path / "fit.nc")
     draws = xr.load_datatree(tmp_path / "fit.nc").posterior.to_dataset().sel(chain=0)
+    assert (pmr.summary(fit)["status"] == "uncorrected: not checked against a sandwich").all()
     np.testing.assert_allclose(draws["density"].integrate("value"), 1, atol=0.01)
     truth = 0.7 * scipy.stats.norm.pdf(draws["value"]) + 0.3 * scipy.stats.norm.pdf(
         draws["value"], 6

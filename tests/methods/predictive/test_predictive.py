@@ -90,15 +90,15 @@ def test_the_left_out_means_are_those_of_real_fits(size):
     model, idata = linear_fit(X, y, draws=4000)
     fit = read_pymc_fit(idata, model)
     design = pmr.Clustered(cluster) if size > 1 else Independent()
-    found = left_out.LeftOut.of(
-        fit, design.units(fit.objective.rows).groupings[0], rng, WorkerOptions()
-    )
-    means = found.means(found.draws[:, :2] @ X.T, np.arange(200))
+    given = fit, design.units(fit.objective.rows).groupings[0], rng, WorkerOptions(cores=1)
+    # One run's short chains leave 0.025 sds of y as noise at the furthest row.
+    runs = [left_out.LeftOut.of(*given) for _ in range(9)]
+    means = np.mean([run.means(run.draws[:, :2] @ X.T, np.arange(200)) for run in runs], axis=0)
     wanted = [
         X[i] @ np.linalg.lstsq(X[cluster != g], y[cluster != g])[0] for i, g in enumerate(cluster)
     ]
-    assert found.refits
-    np.testing.assert_allclose(means, wanted, atol=0.05 * y.std())
+    assert runs[0].refits
+    np.testing.assert_allclose(means, wanted, atol=0.03 * y.std())
     plain = X @ np.linalg.lstsq(X, y)[0]
     assert np.std(means - wanted) < np.std(plain - wanted) / 2
 

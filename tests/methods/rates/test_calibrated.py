@@ -38,6 +38,13 @@ def test_the_draws_are_at_the_recorded_eta(calibrated):
     assert MODEL["eta"].get_value() == 2
 
 
+def test_only_what_is_as_wide_as_its_sandwich_is_corrected(calibrated):
+    assert (pmr.summary(calibrated)["status"] == "corrected").all()
+    with pytest.warns(pmr.RobustWarning, match="too narrow at this learning rate"):
+        fit = pmr.sample_calibrated(rule=lambda _: 2 / Y.var(), model=MODEL, **QUIET)
+    assert fit.attrs["uncorrected"] == "mu, double"
+
+
 def test_the_other_functions_take_it_with_the_users_model(calibrated, tmp_path):
     calibrated.to_netcdf(tmp_path / "fit.nc")
     fit, eta = xr.load_datatree(tmp_path / "fit.nc"), calibrated.attrs["eta"]

@@ -23,7 +23,9 @@ def test_a_uniform_with_two_rows_far_outside():
     y = np.r_[np.arange(1, 199) / 198, 100, 100]
     with pm.Model():
         pm.Uniform("y", 0, pm.LogNormal("top", 0, 2), observed=y)
-        drawn = pmr.sample_rho(4000, **QUIET).posterior["top"]
+        fit = pmr.sample_rho(4000, **QUIET)
+    assert fit["status"]["top"] == "uncorrected: assumes that the model is right"
+    drawn = fit.posterior["top"]
     grid = np.linspace(0.97, 1.06, 901)[:, None]
     wanted = on_a_grid(grid[:, 0], np.where(y <= grid, -np.log(grid), -np.inf), -np.log(grid[:, 0]))
     np.testing.assert_allclose(drawn.quantile(LEVELS), wanted, atol=0.0015)

@@ -83,3 +83,40 @@ def test_bad_input_is_named(fits):
         pmr.summary(robust, ci_prob=95)
     with pytest.raises(TypeError, match="DataTree"):
         pmr.summary(robust.posterior.to_dataset())
+
+
+def test_the_header_names_the_interval(fits):
+    assert "89% ETI" in repr(pmr.summary(fits[2]))
+    table = pmr.summary(fits[2], var_names="b", ci_prob=0.95, ci_kind="hdi")
+    assert "95% HDI" in repr(table)
+    assert r"95\% HDI" in table.to_latex(escape=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"var_names": "b", "coords": {"term": ["$ & 5%"]}},
+        {"var_names": ["sig", "mea"], "filter_vars": "like"},
+        {"var_names": "^(b|s).*$", "filter_vars": "regex"},
+        {"var_names": ["~mean", "~above"]},
+    ],
+)
+def test_rows_are_selected_as_in_arviz(fits, options):
+    robust = fits[2]
+    table = pmr.summary(robust, **options)
+    assert sorted(table.index) == sorted(az.summary(robust, kind="stats", **options).index)
+    pd.testing.assert_frame_equal(table, pmr.summary(robust).loc[table.index])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"coords": {"group": "base"}}, "`group`, but the dims are `term`"),
+        ({"coords": {"term": "slope"}}, "'slope', but it has 'base'"),
+        ({"var_names": "tau", "filter_vars": "like"}, "selects nothing"),
+        ({"filter_vars": "glob"}, "`filter_vars` must be"),
+    ],
+)
+def test_a_bad_selection_is_named(fits, options, message):
+    with pytest.raises(pmr.Refusal, match=message):
+        pmr.summary(fits[2], **options)

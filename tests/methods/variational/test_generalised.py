@@ -55,7 +55,9 @@ def test_a_badly_scaled_regression_and_its_adjustment(full_rank):
     fit = pmr.sample_variational(4000, full_rank=full_rank, model=model, random_seed=0)
     alone = exact.posterior["sigma"].mean().item() / np.linalg.norm(X, axis=0)
     np.testing.assert_allclose(sd(fit, "b"), sd(exact, "b") if full_rank else alone, rtol=0.06)
+    assert (fit["status"]["b"] == "uncorrected: assumes that the model is right").all()
     robust = pmr.adjust(fit, model=model, variational=True)
+    assert (robust["status"]["b"] == "corrected").all()
     np.testing.assert_allclose(sd(robust, "b"), sd(pmr.adjust(exact, model=model), "b"), rtol=0.06)
 
 

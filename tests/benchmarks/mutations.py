@@ -1,0 +1,197 @@
+"""Break the engine in one way at a time, and check that a named test then fails.
+
+    uv run python -m tests.benchmarks.mutations [name ...]
+
+Each break is made in a copy of the package. A repair's removal leaves its name in `repairs`, so
+the test has to fail on a number.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from pymc_robust.engine.repairs import Repair
+
+ROOT = Path(__file__).parents[2]
+
+
+class Mutation(NamedTuple):
+    """In a file of the package, `old` becomes `new`. `test` selects tests as `pytest -k` does."""
+
+    file: str
+    old: str
+    new: str
+    test: str
+
+
+WITHOUT_REPAIRS = {
+    Repair.RECENTRED: Mutation(
+        "engine/influence/expansion.py",
+        "white = white.moved(_error_of_mean(gradients, len(theta)))",
+        "pass",
+        "the_error_of_the_draws_mean_is_not_magnified",
+    ),
+    Repair.UNTEMPERED: Mutation(
+        "engine/influence/expansion.py",
+        "new = replace(old, frame=old.frame.moved(z),",
+        "new = replace(old, frame=old.frame,",
+        "a_centre_that_a_small_eta_has_moved_is_put_back",
+    ),
+    Repair.NO_SANDWICH: Mutation(
+        "engine/influence/expansion.py",
+        "reasons = find_degenerate(problem, frame, gradients, scores, simulated)",
+        "reasons = {}",
+        "a_group_with_no_events",
+    ),
+    Repair.REMEASURED: Mutation(
+        "engine/influence/expansion.py",
+        "over_adjusted(problem, posterior, found.scores, found.degenerate, kinked)",
+        "replace(posterior)",
+        "widths_do_not_depend_on_the_learning_rate",
+    ),
+    Repair.DECOUPLED: Mutation(
+        "engine/structure/problem.py",
+        "return curvatures * (self.blocks[:, None] == self.blocks)",
+        "return curvatures",
+        "engel_has_hc3_less_its_bias",
+    ),
+    Repair.EXACT_STEPS: Mutation(
+        "engine/influence/jackknife.py",
+        "steps[unit] = -free @ found.point",
+        "pass",
+        "the_jackknife_equals_r",
+    ),
+    Repair.INTEGRATED: Mutation(
+        "engine/influence/regression.py",
+        "noise=(first.scores - second.scores) / 2",
+        "noise=None",
+        "crossed_effects_are_not_inflated_by_monte_carlo_error",
+    ),
+    Repair.CROSSED_EFFECTS: Mutation(
+        "engine/target/variability.py",
+        "1 / (1 - np.clip(share, 0, MAX_LEVERAGE))",
+        "1.0",
+        "crossed_effects_that_absorb_half_of_each_residual",
+    ),
+    Repair.CANCELLATION: Mutation(
+        "engine/target/variability.py",
+        "np.maximum(values, floor)",
+        "values.clip(0)",
+        "a_two_way_sum_that_cancels",
+    ),
+    Repair.RANK: Mutation(
+        "engine/target/floors.py",
+        "matrix = matrix + unseen @ lack @ unseen.T",
+        "pass",
+        "more_parameters_than_clusters",
+    ),
+    Repair.EFFECTS_WIDENED: Mutation(
+        "engine/draws/group_effects.py",
+        "    residuals *= factor - 1\n    return residuals, factor",
+        "    return 0.0, 1.0",
+        "effects_are_widened_by_the_noise_of_their_rows",
+    ),
+    Repair.SPACINGS: Mutation(
+        "engine/stretch_route.py",
+        "theta=edges.moved(self.theta)",
+        "theta=self.theta",
+        "a_lower_edge_has_the_quantiles_of_its_spacings",
+    ),
+    Repair.SUPPORT: Mutation(
+        "engine/draws/stretch.py",
+        "moved = inside_support(problem.objective, theta, shifts)",
+        "moved = theta + shifts",
+        "draws_do_not_cross_a_constraint_without_a_transform",
+    ),
+}
+
+SLIPS = {
+    "the prior's share is left out": Mutation(
+        "engine/target/sandwich.py",
+        "width=data.width + prior + degenerate",
+        "width=data.width + degenerate",
+        "",
+    ),
+    "the jackknife keeps its bias": Mutation(
+        "engine/target/small_sample_matrix.py",
+        "np.array([1 / bias, to_t / bias])",
+        "np.array([bias**0, to_t])",
+        "",
+    ),
+    "the tails stay normal": Mutation(
+        "engine/draws/stretch.py",
+        "student_tails(stretched @ standard, dofs)",
+        "(stretched @ standard)",
+        "",
+    ),
+    "the stretch rotates the draws": Mutation(
+        "engine/draws/stretch.py",
+        "z @ power(whiten @ result.width @ whiten, 0.5)",
+        "z @ np.linalg.cholesky(whiten @ result.width @ whiten).T",
+        "",
+    ),
+    "the check ignores widths": Mutation(
+        "engine/check/stretch.py",
+        "failed &= off_centre | off_width |",
+        "failed &= off_centre |",
+        "",
+    ),
+    "the check ignores centres": Mutation(
+        "engine/check/stretch.py",
+        "failed &= off_centre | off_width |",
+        "failed &= off_width |",
+        "",
+    ),
+    "refits have no t factor": Mutation(
+        "engine/target/from_covariances.py",
+        "variance * t_factor(used / part**2) ** 2",
+        "variance",
+        "",
+    ),
+    "refits scale the prior's share too": Mutation(
+        "engine/target/from_covariances.py",
+        "variance = 1 + share * (pooled - 1)",
+        "variance = pooled",
+        "",
+    ),
+    "refits that miss are called corrected": Mutation(
+        "engine/status/rules.py",
+        'own[missed] = Status.uncorrected("missed")',
+        "pass",
+        "",
+    ),
+    "a Deterministic does not inherit a status": Mutation(
+        "engine/status/rules.py",
+        "statuses[name][rests] = status",
+        "statuses[name][rests & (name in [p.name for p in fit.objective.parameters])] = status",
+        "",
+    ),
+}
+MUTATIONS = WITHOUT_REPAIRS | SLIPS
+FOLDERS = ["tests/methods/adjust", "tests/methods/sandwich", "tests/engine"]
+
+
+def failure(mutation):
+    """The first test that fails on a broken copy of the package, if any does."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("pymc_robust", "tests"):
+            shutil.copytree(ROOT / name, Path(folder, name))
+        for name in ("conftest.py", "pyproject.toml"):
+            shutil.copy(ROOT / name, folder)
+        file = Path(folder, "pymc_robust", mutation.file)
+        file.write_text(file.read_text().replace(mutation.old, mutation.new))
+        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "-k", mutation.test, *FOLDERS]
+        output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    return next((line for line in output.splitlines() if line.startswith("FAILED")), None)
+
+
+if __name__ == "__main__":
+    survivors = 0
+    for name in sys.argv[1:] or MUTATIONS:
+        found = failure(MUTATIONS[name])
+        survivors += found is None
+        print(f"{name}: {found or 'NO TEST FAILS'}", flush=True)
+    sys.exit(survivors)
