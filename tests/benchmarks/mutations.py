@@ -2,8 +2,7 @@
 
     uv run python -m tests.benchmarks.mutations [name ...]
 
-Each break is made in a copy of the package. A repair's removal leaves its name in `repairs`, so
-the test has to fail on a number.
+Each break is made in a copy of the package. The exit code counts those that no test finds.
 """
 
 import shutil
@@ -62,12 +61,12 @@ WITHOUT_REPAIRS = {
         "engine/influence/jackknife.py",
         "steps[unit] = -free @ found.point",
         "pass",
-        "the_jackknife_equals_r",
+        "clusters_of_high_leverage_are_really_left_out",
     ),
     Repair.INTEGRATED: Mutation(
-        "engine/influence/regression.py",
-        "noise=(first.scores - second.scores) / 2",
-        "noise=None",
+        "engine/influence/expansion.py",
+        "halves = split_in_halves(problem) if white.has_nuisance else []",
+        "halves = []",
         "crossed_effects_are_not_inflated_by_monte_carlo_error",
     ),
     Repair.CROSSED_EFFECTS: Mutation(
@@ -183,7 +182,8 @@ def failure(mutation):
             shutil.copy(ROOT / name, folder)
         file = Path(folder, "pymc_robust", mutation.file)
         file.write_text(file.read_text().replace(mutation.old, mutation.new))
-        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "-k", mutation.test, *FOLDERS]
+        selected = mutation.test or "not mutation"
+        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "-k", selected, *FOLDERS]
         output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
     return next((line for line in output.splitlines() if line.startswith("FAILED")), None)
 

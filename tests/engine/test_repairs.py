@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import pymc_robust as pmr
 from pymc_robust.engine.repairs import Repair
 from tests.benchmarks.mutations import MUTATIONS, ROOT
-from tests.exact import as_fit, standard_errors
+from tests.exact import as_fit, poisson_draws, poisson_model, standard_errors
 
 
 def known_noise(X, y, shift=0.0):
@@ -20,15 +20,26 @@ def known_noise(X, y, shift=0.0):
 
 
 def test_the_error_of_the_draws_mean_is_not_magnified():
-    """The first row's leverage is 0.8, so its step has four times that error."""
+    """Four rows have most of the leverage, and that error would move all their steps one way."""
     x, y = np.random.default_rng(0).normal(size=(2, 100))
-    x[0] = 20
-    X = x[:, None]
-    exact, off = (
-        standard_errors(pmr.sandwich(fit, model=model))
-        for model, fit in (known_noise(X, y), known_noise(X, y, 0.15))
+    X, y = np.r_[[10] * 4, x[4:]][:, None], np.r_[[1] * 4, (y - x / 4)[4:]]
+    model, fit = known_noise(X, y, shift=0.15)
+    found = standard_errors(pmr.sandwich(fit, model=model))
+    np.testing.assert_allclose(found, sm.OLS(y, X).fit(cov_type="HC2").bse, rtol=0.03)
+
+
+def test_clusters_of_high_leverage_are_really_left_out():
+    rng, cluster = np.random.default_rng(0), np.arange(80) // 10
+    X = np.column_stack([np.ones(80), rng.normal(size=8)[cluster]])
+    y = rng.poisson(np.exp(1 + X[:, 1] + rng.normal(size=8)[cluster]))
+    best, *without = (
+        sm.Poisson(y[rows], X[rows]).fit(disp=0).params
+        for rows in (cluster >= 0, *(cluster != g for g in range(8)))
     )
-    np.testing.assert_allclose(off, exact, rtol=0.01)
+    given = {"model": poisson_model(X, y), "design": pmr.Clustered(cluster), "at": "mle"}
+    found = pmr.sandwich(poisson_draws(X, y, rng), **given)
+    steps = without - best
+    np.testing.assert_allclose(found["covariance"], steps.T @ steps, rtol=0.02)
 
 
 def test_a_two_way_sum_that_cancels():
