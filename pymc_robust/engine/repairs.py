@@ -1,4 +1,4 @@
-"""The departures from `textbook.py`. A result lists those that ran in `attrs["repairs"]`."""
+"""The departures from the textbook estimator. `attrs["repairs"]` lists those that ran."""
 
 from enum import StrEnum
 
@@ -6,7 +6,7 @@ from enum import StrEnum
 class Repair(StrEnum):
     """Each is needed where the textbook estimator is known to fail. The comment says where."""
 
-    # `estimate.py`: a high leverage would magnify the Monte Carlo error of the draws' mean.
+    # `expansion.py`: a high leverage would magnify the Monte Carlo error of the draws' mean.
     RECENTRED = "recentred"
     # `small_eta.py`: a small η moves the mean by more than the sd that is left after narrowing.
     UNTEMPERED = "untempered"
@@ -14,11 +14,11 @@ class Repair(StrEnum):
     NO_SANDWICH = "no sandwich"
     # `remeasure.py`: a kinked loss, or a posterior that is far too wide, has the wrong curvature.
     REMEASURED = "curvature remeasured"
-    # `predictors.py`: the curvature between a mean and a scale makes a Newton step overshoot.
+    # `problem.py`: the curvature between a mean and a scale makes a Newton step overshoot.
     DECOUPLED = "decoupled"
-    # `influence.py`: one Newton step is too rough for a unit of high leverage.
+    # `jackknife.py`: one Newton step is too rough for a unit of high leverage.
     EXACT_STEPS = "exact steps"
-    # `regressed.py`: group effects are integrated out, and the noise of doing so is subtracted.
+    # `regression.py`: group effects are integrated out, and the noise of doing so is subtracted.
     INTEGRATED = "effects integrated out"
     # `variability.py`: crossed effects absorb part of each residual.
     CROSSED_EFFECTS = "crossed effects"
@@ -30,5 +30,5 @@ class Repair(StrEnum):
     EFFECTS_WIDENED = "effects widened"
     # `edges.py`: an edge of the support has no score, and its error is that of the nearest row.
     SPACINGS = "spacings"
-    # `transform_draws.py`: a moved draw crossed a bound that no transform guards.
+    # `draws/stretch.py`: a moved draw crossed a bound that no transform guards.
     SUPPORT = "support"
