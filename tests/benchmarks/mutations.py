@@ -112,61 +112,61 @@ SLIPS = {
         "engine/target/sandwich.py",
         "width=data.width + prior + degenerate",
         "width=data.width + degenerate",
-        "",
+        "the_prior_keeps_its_share",
     ),
     "the jackknife keeps its bias": Mutation(
         "engine/target/small_sample_matrix.py",
         "np.array([1 / bias, to_t / bias])",
         "np.array([bias**0, to_t])",
-        "",
+        "engel_has_hc3_less_its_bias",
     ),
     "the tails stay normal": Mutation(
         "engine/draws/stretch.py",
         "student_tails(stretched @ standard, dofs)",
         "(stretched @ standard)",
-        "",
+        "few_clusters_give_student_t_tails",
     ),
     "the stretch rotates the draws": Mutation(
         "engine/draws/stretch.py",
         "z @ power(whiten @ result.width @ whiten, 0.5)",
         "z @ np.linalg.cholesky(whiten @ result.width @ whiten).T",
-        "",
+        "a_linear_change_of_parameters",
     ),
     "the check ignores widths": Mutation(
         "engine/check/stretch.py",
         "failed &= off_centre | off_width |",
         "failed &= off_centre |",
-        "",
+        "a_stretch_must_move_each_quantity",
     ),
     "the check ignores centres": Mutation(
         "engine/check/stretch.py",
         "failed &= off_centre | off_width |",
         "failed &= off_width |",
-        "",
+        "a_stretch_must_move_each_quantity",
     ),
     "refits have no t factor": Mutation(
         "engine/target/from_covariances.py",
         "variance * t_factor(used / part**2) ** 2",
         "variance",
-        "",
+        "clusters_get_a_t_interval",
     ),
     "refits scale the prior's share too": Mutation(
         "engine/target/from_covariances.py",
         "variance = 1 + share * (pooled - 1)",
         "variance = pooled",
-        "",
+        "the_product_gets_the_standard_error_of_a_mean",
     ),
     "refits that miss are called corrected": Mutation(
         "engine/status/rules.py",
         'own[missed] = Status.uncorrected("missed")',
         "pass",
-        "",
+        "refits_that_fall_short_are_marked",
     ),
     "a Deterministic does not inherit a status": Mutation(
         "engine/status/rules.py",
         "statuses[name][rests] = status",
         "statuses[name][rests & (name in [p.name for p in fit.objective.parameters])] = status",
-        "",
+        "dependence_and_ties_are_marked",
     ),
 }
 MUTATIONS = WITHOUT_REPAIRS | SLIPS
@@ -182,8 +182,7 @@ def failure(mutation):
             shutil.copy(ROOT / name, folder)
         file = Path(folder, "pymc_robust", mutation.file)
         file.write_text(file.read_text().replace(mutation.old, mutation.new))
-        selected = mutation.test or "not mutation"
-        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "-k", selected, *FOLDERS]
+        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "-k", mutation.test, *FOLDERS]
         output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
     return next((line for line in output.splitlines() if line.startswith("FAILED")), None)
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 import pymc_robust as pmr
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
-from pymc_robust.engine import choose_route
+from pymc_robust.engine import choose_route, refit_route
 from pymc_robust.methods.coverage.resampled import Resampled
 from pymc_robust.model.fit import Fit
 from pymc_robust.refit.workers import WorkerOptions
@@ -68,12 +68,13 @@ def test_the_product_gets_the_standard_error_of_a_mean(kind, scale):
     assert result.attrs["uncorrected"] == ""
 
 
-def test_clusters_get_a_t_interval():
-    cluster = np.arange(ROWS) % 12
+@pytest.mark.parametrize("count", [6, 12])
+def test_clusters_get_a_t_interval(count):
+    cluster = np.arange(ROWS) % count
     y = 2 + noise() + 0.7 * noise(1)[cluster]
     model, fit = ridge(y)
     result = pmr.adjust(fit, model=model, design=pmr.Clustered(cluster), **QUIET)
-    half = scipy.stats.t.ppf(0.975, 11) * scipy.stats.sem(y.reshape(-1, 12).mean(axis=0))
+    half = scipy.stats.t.ppf(0.975, count - 1) * scipy.stats.sem(y.reshape(-1, count).mean(axis=0))
     found = np.ptp(np.quantile(result.posterior["mean"], [0.025, 0.975])) / 2
     assert found == pytest.approx(half, rel=0.12)
 
@@ -142,6 +143,14 @@ def test_diagnose_predicts_the_refits_and_says_first_what_to_do(noisy, robust):
     assert repr(diagnosis).startswith("Report the intervals of `pmr.adjust`")
     model, fit = ridge(2 + noise())
     assert not pmr.diagnose(fit, model=model).miscalibrated
+
+
+def test_refits_that_fall_short_are_marked(noisy, monkeypatch):
+    monkeypatch.setattr(refit_route, "refitted_draws", lambda response, *_: response.fit.theta)
+    with pytest.warns(pmr.RobustWarning, match="`mean` .the refits missed"):
+        result = pmr.adjust(noisy[1], model=noisy[0], **QUIET)
+    assert result["status"]["mean"].item().startswith("uncorrected")
+    assert result["status"]["a"] == "corrected"
 
 
 def test_the_draws_depend_on_the_seed_alone(noisy, robust):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pymc_robust.engine import Departure
+from pymc_robust.engine.check.stretch import _distorted
 from pymc_robust.numerics.ranks import Ranks
 
 RNG = np.random.default_rng(0)
@@ -32,6 +33,14 @@ def test_moved_draws_on_any_scale(scale):
     found = Departure.on_ranks(ranks.scores, scale(SHIFTS + RATIOS * z), ranks, np.arange(6))
     np.testing.assert_allclose(found.shift, SHIFTS, atol=0.05)
     assert_verdicts(found)
+
+
+def test_a_stretch_must_move_each_quantity_as_its_regression_says():
+    z = RNG.normal(size=(4000, 2))
+    before, wanted = (np.tile(x.sum(axis=1, keepdims=True), 6) for x in (z, 1.1 * z))
+    after = SHIFTS * wanted.std() + RATIOS * wanted
+    failed = _distorted(before, after, z, 1.1 * z, np.zeros(6, bool), 1.0)
+    assert failed.tolist() == [False, False, True, False, True, True]
 
 
 @pytest.mark.parametrize("draws", [50, 400])

@@ -53,6 +53,8 @@ def test_the_prior_keeps_its_share():
     result = pmr.sandwich(fit, model=model)
     assert result["covariance"].item() == pytest.approx((400 * y.var() + 400) / 800**2, rel=0.01)
     assert result["sensitivity"].item() == pytest.approx(400, rel=1e-3)
+    drawn = sd(pmr.adjust(fit, model=model), "mu")
+    assert drawn**2 == pytest.approx((400 * y.var() + 400) / 800**2, rel=0.02)
 
 
 def test_underdispersed_counts_are_narrowed():
@@ -91,9 +93,10 @@ def test_few_clusters_give_student_t_tails():
         np.ones((300, 1)), rng.normal(size=6)[group] + rng.normal(size=300), draws=20_000
     )
     robust = pmr.adjust(fit, model=model, design=pmr.Clustered(group))
-    half_width = np.ptp(np.quantile(robust.posterior["b"], [0.025, 0.975])) / 2
+    levels = np.array([0.75, 0.975, 0.995])
+    half_widths = np.ptp(np.quantile(robust.posterior["b"], [1 - levels, levels]), axis=0) / 2
     scale = exact.standard_errors(robust["adjustment"])[0]
-    assert half_width / scale == pytest.approx(scipy.stats.t.ppf(0.975, 5), rel=0.04)
+    np.testing.assert_allclose(half_widths / scale, scipy.stats.t.ppf(levels, 5), rtol=0.04)
 
 
 def test_a_linear_change_of_parameters_changes_only_degrees_of_freedom(fan, robust):
