@@ -91,7 +91,7 @@ def estimate(
     design: DesignOrSimulator,
     var_names: Names,
     *,
-    scope: Scope = "fixed",
+    scope: Scope = "unpooled",
     at_mle: bool = False,
     jackknife: bool = True,
     needs_centre: bool = False,
@@ -109,12 +109,12 @@ def estimate(
         if simulator.statistic:
             return matched_target(problem, simulator, at_mle, generator(random_seed))
         problem, jackknife = with_simulator(problem, simulator, generator(random_seed)), False
-    recentre = scope == "all"
+    undo_tempering = scope == "all"
     influence = measure_influence(
         problem,
         at_mle=at_mle,
         jackknife=jackknife,
-        centred=needs_centre or recentre,
-        recentre=recentre,
+        needs_centre=needs_centre or undo_tempering,
+        undo_tempering=undo_tempering,
     )
     return sandwich_target(problem, influence, at_mle, jackknife)

@@ -42,9 +42,12 @@ class RefitRoute(Route):
 
     Attributes
     ----------
-    smooth, plain, slopes
-        Which of the quantities take many values, those values at the response's draws, and their
-        regression on its components.
+    influence
+        The units' influence, held in the principal components of the terms.
+    smooth
+        Which of the quantities are continuous. Only those have a target.
+    plain, slopes
+        Their values at the unadjusted draws, and their regression on the components.
     typical
         The variance ratio that a quantity borrows if too few units inform it.
     reason
@@ -53,7 +56,7 @@ class RefitRoute(Route):
 
     name, narrows = "refit", False
 
-    response: Covariances
+    influence: Covariances
     quantities: Quantities
     smooth: Bools
     plain: Floats
@@ -76,28 +79,28 @@ class RefitRoute(Route):
             )
         local = np.any([own.entries for own in owned], axis=0)
 
-        response, quantities = Covariances.of(fit, units, local, rng), Quantities.of(fit)
-        plain = quantities.at(fit.theta[response.draws])
+        influence, quantities = Covariances.of(fit, units, local, rng), Quantities.of(fit)
+        plain = quantities.at(fit.theta[influence.draws])
         smooth = is_continuous(plain)
         plain, names = plain[:, smooth], quantities.names[smooth]
-        slopes, typical = response.slopes(plain), 1.0
+        slopes, typical = influence.slopes(plain), 1.0
 
-        target = predict(response, slopes, names)
+        target = predict(influence, slopes, names)
         if target.few.any() and (lenders := ~target.few & (target.share > WELL_INFORMED)).any():
             typical = float(np.median(target.excess[lenders]))
-            target = predict(response, slopes, names, typical)
+            target = predict(influence, slopes, names, typical)
         _check_eta(fit, target, reason)
-        return cls(response, quantities, smooth, plain, slopes, typical, target, reason)
+        return cls(influence, quantities, smooth, plain, slopes, typical, target, reason)
 
     @property
     @override
     def fit(self) -> Fit:
-        return self.response.fit
+        return self.influence.fit
 
     @property
     @override
     def units(self) -> Units:
-        return self.response.units
+        return self.influence.units
 
     @override
     def draw(self, rng: np.random.Generator, options: WorkerOptions) -> Adjusted:
@@ -107,7 +110,7 @@ class RefitRoute(Route):
             found = self._departure(theta)
             return found.shift, found.ratio * np.sqrt(wanted)
 
-        theta = refitted_draws(self.response, self.slopes, names, wanted, measure, rng, options)
+        theta = refitted_draws(self.influence, self.slopes, names, wanted, measure, rng, options)
         found = self._departure(theta)
         # Discrete parameters that are held cannot absorb their part of the weights.
         wide = found.too_wide & self.fit.objective.discrete.any()
@@ -120,18 +123,18 @@ class RefitRoute(Route):
 
     @override
     def regressors(self) -> tuple[Ints, Floats]:
-        return self.response.draws, self.response.components
+        return self.influence.draws, self.influence.components
 
     @override
     def predict(self, draws: Ints, values: Floats, names: np.ndarray) -> Prediction:
-        assert np.array_equal(draws, self.response.draws)
-        found = predict(self.response, self.response.slopes(values), names, self.typical)
+        assert np.array_equal(draws, self.influence.draws)
+        found = predict(self.influence, self.influence.slopes(values), names, self.typical)
         return found._replace(width=found.width.clip(1))
 
     @override
     def propagate(self, values: Floats) -> Propagated:
-        response, center, sd = self.response, values.mean(axis=0), values.std(axis=0)
-        standard, draws = (values - center) / sd, response.draws
+        influence, center, sd = self.influence, values.mean(axis=0), values.std(axis=0)
+        standard, draws = (values - center) / sd, influence.draws
         # The principal components are widened first, so that contrasts are too.
         sizes, vectors = np.linalg.svd(standard, full_matrices=False)[1:]
         vectors = vectors[sizes > 1e-6 * sizes[0]]
@@ -141,14 +144,14 @@ class RefitRoute(Route):
         found = self.predict(draws, values[draws], np.arange(len(sd)))
         moved = center + moved * sd * np.sqrt(found.width) / moved.std(axis=0)
 
-        slopes = response.slopes(values[draws])
+        slopes = influence.slopes(values[draws])
         data = (found.width - 1 + found.share).clip(0) * sd**2
-        scale = np.sqrt(data / quadratic(response.variability, slopes).clip(1e-300))
-        local = response.local.any()
+        scale = np.sqrt(data / quadratic(influence.variability, slopes).clip(1e-300))
+        local = influence.local.any()
         doubts = {Status.uncorrected("few units") if local else Status.BORROWED: found.few * data}
         doubts[Status.uncorrected("groups")] = (local & (found.share < WELL_INFORMED)) * sd**2
         return Propagated(
-            moved, [own @ slopes * scale for own in response.steps], found.dof, doubts
+            moved, [own @ slopes * scale for own in influence.steps], found.dof, doubts
         )
 
     @override
@@ -157,9 +160,9 @@ class RefitRoute(Route):
 
     @override
     def evidence(self, statuses: Statuses) -> Evidence:
-        response, notes = self.response, Status.borrowed_notes(statuses.having(Status.BORROWED))
+        influence, notes = self.influence, Status.borrowed_notes(statuses.having(Status.BORROWED))
         notes += uncorrected_notes(statuses, "groups", "few units")
-        return Evidence(response.sensitivity, response.variability, response.steps[0], notes)
+        return Evidence(influence.sensitivity, influence.variability, influence.steps[0], notes)
 
     @override
     def attributes(self, method: str) -> dict[str, Any]:
@@ -197,7 +200,7 @@ class RefitRoute(Route):
         return Departure.on_ranks(target, draws, self._ranks, columns, BATCHES * CHAINS)
 
     def _statuses(self, missed: Bools) -> Statuses:
-        return after_refits(self.response, self.quantities, self.smooth, self.target, missed)
+        return after_refits(self.influence, self.quantities, self.smooth, self.target, missed)
 
 
 def _check_eta(fit: Fit, found: Prediction, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""The departures from the textbook estimator. `attrs["repairs"]` lists those that ran."""
+"""A stretch's departures from the textbook estimator. `attrs["repairs"]` lists those that ran."""
 
 from enum import StrEnum
 

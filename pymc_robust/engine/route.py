@@ -1,4 +1,4 @@
-"""What the two routes to corrected draws have in common. Methods use them through this alone."""
+"""What the two routes to corrected draws have in common. `choose_route` gives one of them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

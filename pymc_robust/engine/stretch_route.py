@@ -112,26 +112,31 @@ class StretchRoute(Route):
         z -= z.mean(axis=0)
         slopes = np.linalg.pinv(z) @ scores
         axes, explained = normalised(slopes.T).T, (z @ slopes).var(axis=0) / scores.var(axis=0)
-        found, share = (
-            result.precision(axes),
-            quadratic(result.sensitivity, axes).clip(MIN_DATA_SHARE, 1),
-        )
-        ratio, width = (
+        found = result.precision(axes)
+        share = quadratic(result.sensitivity, axes).clip(MIN_DATA_SHARE, 1)
+        ratio, width_ratio = (
             quadratic(matrix, axes) / quadratic(result.nominal, axes)
             for matrix in (result.covariance, result.width)
         )
-        variance, width = (1 + explained * (own - 1) for own in (ratio, width))
-        excess = (1 + (ratio - 1) / share).clip(0)
-        few = must_borrow(found.dof)
-        own = Prediction(variance, width, explained * share, excess, *found[1:3], few)
+        target = Prediction(
+            variance=1 + explained * (ratio - 1),
+            width=1 + explained * (width_ratio - 1),
+            share=explained * share,
+            excess=(1 + (ratio - 1) / share).clip(0),
+            working_dof=found.working_dof,
+            dof=found.dof,
+            few=must_borrow(found.dof),
+        )
         for edge in self.edges:
             # The sandwich knows nothing of an edge, so what depends on one has that edge's ratio.
             ranked = normal_scores(self.fit.theta[draws, edge.entry, None])
-            rests = (ranked * scores).mean(axis=0) ** 2 > 1 / 2
-            grown = edge.ratio**2
-            given = grown, grown, 1, grown, edge.dof, edge.dof, False
-            own = Prediction(*(np.where(rests, *pair) for pair in zip(given, own, strict=True)))
-        return own
+            depends = (ranked * scores).mean(axis=0) ** 2 > 1 / 2
+            given = dict.fromkeys(["variance", "width", "excess"], edge.ratio**2)
+            given |= {"share": 1, "working_dof": edge.dof, "dof": edge.dof, "few": False}
+            target = target._replace(
+                **{key: np.where(depends, x, getattr(target, key)) for key, x in given.items()}
+            )
+        return target
 
     @override
     def propagate(self, values: Floats) -> Propagated:

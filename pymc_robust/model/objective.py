@@ -256,6 +256,8 @@ class Objective(Protocol):
             raise Refusal(
                 f"`var_names` has {quoted(unknown)}, but the model's parameters are "
                 f"{quoted((p.name for p in self.parameters), 10)}."
+                + f" Its Deterministics are {quoted(self.derived, 10)}."
+                * bool(self.derived)
             )
         used = set().union(*({free[n]} if n in free else self.parents(n) for n in names))
         if not (places := [p.where for p in self.parameters if p.name in used]):

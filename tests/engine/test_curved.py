@@ -146,7 +146,7 @@ def test_diagnose_predicts_the_refits_and_says_first_what_to_do(noisy, robust):
 
 
 def test_refits_that_fall_short_are_marked(noisy, monkeypatch):
-    monkeypatch.setattr(refit_route, "refitted_draws", lambda response, *_: response.fit.theta)
+    monkeypatch.setattr(refit_route, "refitted_draws", lambda influence, *_: influence.fit.theta)
     with pytest.warns(pmr.RobustWarning, match="`mean` .the refits missed"):
         result = pmr.adjust(noisy[1], model=noisy[0], **QUIET)
     assert result["status"]["mean"].item().startswith("uncorrected")

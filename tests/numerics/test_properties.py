@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pymc_robust.designs.small_sample import Curvatures
-from pymc_robust.engine.influence.unit_scores import UnitScores
+from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.numerics.degenerate import lone_directions, may_be_one_signed, one_signed
 from pymc_robust.numerics.derivatives import has_jump, regress
 from pymc_robust.numerics.frame import Frame

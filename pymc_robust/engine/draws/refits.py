@@ -47,7 +47,7 @@ class Batch(NamedTuple):
 
 
 def refitted_draws(
-    response: Covariances,
+    influence: Covariances,
     slopes: Floats,
     names: np.ndarray,
     wanted: Floats,
@@ -57,19 +57,19 @@ def refitted_draws(
 ) -> Floats:
     """As many draws as the fit has, in which some quantities' variances grow by `wanted`.
 
-    `slopes` has those quantities' regressions on the response's components, and `names` their
+    `slopes` has those quantities' regressions on the influence's components, and `names` their
     variables. `measure` gives, for some draws, their medians' shifts and their widths' ratios.
     """
-    fit, count = response.fit, BATCHES * CHAINS
-    normals = np.split(balanced_normals(count, len(response.sizes), rng), BATCHES)
-    first = np.split(fit.theta[np.resize(response.draws, count)], BATCHES)
-    chains = WeightedChains.of(fit.objective, fit.theta[response.draws])
+    fit, count = influence.fit, BATCHES * CHAINS
+    normals = np.split(balanced_normals(count, len(influence.sizes), rng), BATCHES)
+    first = np.split(fit.theta[np.resize(influence.draws, count)], BATCHES)
+    chains = WeightedChains.of(fit.objective, fit.theta[influence.draws])
     with Workers(partial(_run, chains), *options) as workers:
 
         def run(
             starts: Iterable[tuple[Floats, float]], means: Floats | float, length: int, title: str
         ) -> list[tuple[Floats, float]]:
-            root = weights_root(response, slopes, wanted - 1, names)
+            root = weights_root(influence, slopes, wanted - 1, names)
             parts = zip(seeds(rng, BATCHES), normals, starts, strict=True)
             batches = [Batch(seed, root, own, means, *start, length) for seed, own, start in parts]
             return workers.map_all(batches, title, [CHAINS] * BATCHES)
@@ -78,7 +78,7 @@ def refitted_draws(
         pilot = run(((theta, cautious) for theta in first), 1.0, PILOT_DRAWS, "Pilot refits")
         shifts, widths = measure(_pooled(pilot))
         shifts = _beyond_noise(shifts) * widths.clip(max=np.sqrt(wanted))
-        means = recentring_weights(response, slopes, shifts)
+        means = recentring_weights(influence, slopes, shifts)
         lack = _beyond_noise(np.log(np.sqrt(wanted) / widths)).clip(0, np.log(MOST_RAISED))
         wanted = 1 + (wanted - 1) * np.exp(2 * lack)
         length = -(-len(fit.theta) // count)

@@ -19,40 +19,40 @@ MOST_VARIANCE = 2
 # A small weight weakens its term, which widens what that term informs. This is the most variance
 # that it may add so, as a share of the posterior's.
 MOST_LOOSENED = 0.15
-# Up to this variance, a Gamma has a correlation of .95 with its normal score. A term that would
-# have more has its part reduced, but not below the second share.
-LINEAR, LEAST_SHARE = 0.5, 0.05
+# Up to this variance, a Gamma weight has a correlation of .95 with its normal score.
+LINEAR = 0.5
+# A term whose weight would vary more passes its load to others, but keeps at least this share.
+LEAST_SHARE = 0.05
 # The fit of the moves' variances starts from at least this variance, and takes this many passes.
 LEAST_START, PASSES = 0.02, 20
-# This many quantities get a move of their own. In the fit, a variance that is too small costs this
-# many times as much as one that is too large.
-EXTRA, SHORTFALL_COST = 40, 2
+OWN_MOVES = 40  # How many of the quantities that lack the most variance get a move of their own.
+SHORTFALL_COST = 2  # In the fit, too little variance costs this many times as much as too much.
 # The ridge penalty on the weights' means. It leaves 5% of a shift that the data can undo.
 RIDGE = 0.05
 
 
 def weights_root(
-    response: Covariances, slopes: Floats, wanted: Floats, names: np.ndarray
+    influence: Covariances, slopes: Floats, wanted: Floats, names: np.ndarray
 ) -> Floats:
     """The matrix from standard normals to ξ that adds the variances `wanted` to some quantities.
 
     `names` has each quantity's variable. In the fit, each variable counts the same, whatever its
     size.
     """
-    scale = np.outer(response.sizes, response.sizes)
-    values, vectors = np.linalg.eigh(symmetric(response.variability - response.expected) / scale)
+    scale = np.outer(influence.sizes, influence.sizes)
+    values, vectors = np.linalg.eigh(symmetric(influence.variability - influence.expected) / scale)
     share, expected = (
-        quadratic(x / scale, vectors) for x in (response.sensitivity, response.expected)
+        quadratic(x / scale, vectors) for x in (influence.sensitivity, influence.expected)
     )
     own = values.clip(0) * (share / expected.clip(1e-12)).clip(1, 2)
     # In directions that no quantity monitors, add only the variance above the largest eigenvalue
     # that was simulated from the model.
-    chance = np.linalg.eigvalsh((response.nulls - response.expected) / scale)[:, -1]
+    chance = np.linalg.eigvalsh((influence.nulls - influence.expected) / scale)[:, -1]
     least = (values - chance.max()).clip(0)
     # Those directions may be too broad for a quantity that needs much variance, so add its own.
-    pulls = (slopes.T * response.sizes) @ vectors
+    pulls = (slopes.T * influence.sizes) @ vectors
     neediest = np.argsort(-wanted)[: len(wanted) // 2]
-    moves = np.vstack([np.eye(len(own)), normalised(pulls[subset(neediest, EXTRA)])])
+    moves = np.vstack([np.eye(len(own)), normalised(pulls[subset(neediest, OWN_MOVES)])])
     own, least = (np.pad(x, (0, len(moves) - len(x))) for x in (own, least))
     gains, variances = (pulls @ moves.T) ** 2, own + LEAST_START
     # Richardson and Lucy's update, with each quantity's error taken relative to its own variance.
@@ -66,10 +66,10 @@ def weights_root(
         variances = np.maximum(variances * factors, least)
     # The symmetric root changes little when `wanted` does, so each chain keeps its place.
     half = apply((moves.T * variances) @ moves, lambda x: np.sqrt(x.clip(0)))
-    root = _spread_out(response.loadings, (vectors @ half)[:, ::-1])
+    root = _spread_out(influence.loadings, (vectors @ half)[:, ::-1])
     # A term that the fit matches exactly has no score, so its weight would only weaken it.
-    leverage = (response.simulated**2).sum(axis=2).mean(axis=0).clip(1e-100)
-    surprise = (response.scores**2).sum(axis=1) / leverage
+    leverage = (influence.simulated**2).sum(axis=2).mean(axis=0).clip(1e-100)
+    surprise = (influence.scores**2).sum(axis=1) / leverage
     most = np.minimum(surprise, MOST_LOOSENED / leverage.clip(max=1) ** 2).clip(max=MOST_VARIANCE)
     return root * np.sqrt((most / (root**2).sum(axis=1).clip(1e-300)).clip(max=1))[:, None]
 
@@ -90,14 +90,14 @@ def _spread_out(loadings: Floats, moves: Floats) -> Floats:
     return root
 
 
-def recentring_weights(response: Covariances, slopes: Floats, shifts: Floats) -> Floats:
+def recentring_weights(influence: Covariances, slopes: Floats, shifts: Floats) -> Floats:
     """Mean weights that move some quantities back by `shifts`, in posterior sds.
 
     Random weights shift a scale, as a bootstrap's do: each refit overfits its own weights.
     """
-    gains = slopes.T * response.sizes
+    gains = slopes.T * influence.sizes
     moves = np.linalg.solve(gains.T @ gains + RIDGE * np.eye(gains.shape[1]), -gains.T @ shifts)
-    return np.exp((response.loadings @ moves).clip(-1, 1))
+    return np.exp((influence.loadings @ moves).clip(-1, 1))
 
 
 def balanced_normals(count: int, size: int, rng: np.random.Generator) -> Floats:

@@ -120,11 +120,11 @@ class Covariances:
         return np.array(found) + self.sensitivity / (2 * len(sets))
 
     @cached_property
-    def absorbed(self) -> Floats:
+    def after_absorbing(self) -> Floats:
         """The mean of `variability` if the clusters' signs are flipped at random, after a refit.
 
-        A fit absorbs more of an error that a cluster shares than of independent errors, and this
-        measures how much.
+        A fit absorbs more of an error that a cluster shares than of independent errors. This is
+        the variability that it leaves.
         """
         grouping, *others = self.units.groupings
         clusters = not (others or grouping.kernel or self.units.independent_rows)

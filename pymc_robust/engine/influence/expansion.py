@@ -1,5 +1,6 @@
 """A quadratic approximation to the log density near a fit, and each unit's influence under it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,8 +26,8 @@ from pymc_robust.engine.influence.regression import Measured, integrated
 from pymc_robust.engine.influence.remeasure import over_adjusted
 from pymc_robust.engine.influence.simulated import check_unbiased
 from pymc_robust.engine.influence.small_eta import least_ratio, narrowed_offset, thrown_off
+from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.engine.influence.ties import MOST_JUMP, check_ties
-from pymc_robust.engine.influence.unit_scores import UnitScores
 from pymc_robust.engine.refusals import EtaTooSmall
 from pymc_robust.engine.repairs import Repair
 from pymc_robust.engine.structure.problem import Problem
@@ -40,7 +41,7 @@ from pymc_robust.refusal import Refusal, quoted
 NONLINEAR = 0.1
 # A mean gradient beyond this, in sds, shows a wrong centre and not Monte Carlo error.
 MOST_MEAN_ERROR = 0.2
-# The other directions with no sandwich have no maximum of the likelihood either.
+# Of the reasons for having no sandwich, only these leave the likelihood a maximum.
 HAVE_A_MAXIMUM = ("single unit", "boundary")
 
 
@@ -52,10 +53,13 @@ class Influence:
     ----------
     white, gradients
         The frame in which the draws have covariance I, and the gradients' regressions in it.
-    source, posterior
-        The frame that a stretch starts from, and the posterior's own quadratic expansion.
+    source
+        The frame whose covariance the target replaces: `white`, or with `at="mle"` the maximum's.
+    posterior
+        The quadratic with the posterior's mean curvature.
     expansion, scores
-        The expansion that the sandwich uses, and every term's score at its centre.
+        The quadratic that the sandwich uses, and every term's score at its centre. It is
+        `posterior`, unless the curvature had to be measured again.
     reasons
         The directions with no sandwich, by reason. They are the same in all these frames.
     kinked
@@ -90,22 +94,22 @@ class Influence:
         """The projection on those directions."""
         return self.degenerate @ self.degenerate.T
 
-    def directions(self, *left_out: str) -> Floats:
+    def directions(self, but: Collection[str] = ()) -> Floats:
         """A basis for the directions with no sandwich, but for those with these reasons."""
-        kept = (basis for reason, basis in self.reasons.items() if reason not in left_out)
+        kept = (basis for reason, basis in self.reasons.items() if reason not in but)
         return span(np.empty((self.white.size, 0)), *kept)
 
 
 def measure_influence(
-    problem: Problem, *, at_mle: bool, jackknife: bool, centred: bool, recentre: bool
+    problem: Problem, *, at_mle: bool, jackknife: bool, needs_centre: bool, undo_tempering: bool
 ) -> Influence:
     """Expand the log density over the posterior or at the maximum, and find the units' steps.
 
-    `centred` says that the caller relies on the posterior's centre. With `recentre`, the expansion
-    is about the centre that the posterior would have if η were not too small.
+    `needs_centre` says that the caller relies on the posterior's centre. With `undo_tempering`, the
+    expansion is about the centre that the posterior would have if η were not too small.
     """
     found = _over_posterior(problem)
-    found = found if at_mle else _checked_for_eta(problem, found, centred, recentre)
+    found = found if at_mle else _checked_for_eta(problem, found, needs_centre, undo_tempering)
     found = _at_maximum(problem, found) if at_mle else _remeasured(problem, found)
     expansion, degenerate = found.expansion, found.degenerate
     if problem.simulated:
@@ -147,12 +151,12 @@ def _over_posterior(problem: Problem) -> Influence:
 
 
 def _checked_for_eta(
-    problem: Problem, found: Influence, centred: bool, recentre: bool
+    problem: Problem, found: Influence, needs_centre: bool, undo_tempering: bool
 ) -> Influence:
     """Refuse ties, and a centre that a small η has thrown off. Or move that centre back."""
     objective, old, free = problem.objective, found.posterior, without(found.degenerate)
     tempered, kinked = least_ratio(objective) < 1, found.kinked and not found.integrated
-    if not (kinked or (tempered and centred)):
+    if not (kinked or (tempered and needs_centre)):
         return found
     pairs = zip(problem.units.groupings, found.integrated, strict=False)
     scores = [g.centred(own.scores) for g, own in pairs] or problem.units.unit_scores(found.scores)
@@ -168,7 +172,7 @@ def _checked_for_eta(
     # Away from its centre, a kinked loss's scores say nothing of any parameter's width.
     if (refused := off & (problem.named[problem.targets] | kinked)).any():
         raise EtaTooSmall(problem.names[refused])
-    if not recentre or kinked or found.integrated or problem.simulated:
+    if not undo_tempering or kinked or found.integrated or problem.simulated:
         return replace(found, off_centre=off)
     z = narrowed_offset(objective, old.frame, old.prior, variability, found.degenerate, pull=True)
     problem.repairs.add(Repair.UNTEMPERED)
@@ -200,7 +204,7 @@ def _at_maximum(problem: Problem, found: Influence) -> Influence:
             'smooth maximum. Use `at="posterior"`, which integrates them out.'
         )
     problem.repairs.discard(Repair.RECENTRED)
-    top = at_maximum(problem, found.white, found.directions(*HAVE_A_MAXIMUM), found.kinked)
+    top = at_maximum(problem, found.white, found.directions(but=HAVE_A_MAXIMUM), found.kinked)
     scores, again = _scores_and_reasons(problem, top.frame, found.gradients)
     reasons = {why: basis for why, basis in found.reasons.items() if why not in HAVE_A_MAXIMUM}
     reasons |= {why: basis for why, basis in again.items() if why == "single unit"}

@@ -9,7 +9,7 @@ from pymc_robust.designs.base import Grouping
 from pymc_robust.designs.small_sample import Curvatures
 from pymc_robust.engine.influence.curvature import Expansion
 from pymc_robust.engine.influence.regression import Measured, averaged
-from pymc_robust.engine.influence.unit_scores import UnitScores
+from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.engine.repairs import Repair
 from pymc_robust.engine.structure.problem import Problem
 from pymc_robust.numerics.arrays import Floats, Ints

@@ -48,10 +48,10 @@ def after_stretch(result: Estimate) -> Statuses:
 
 
 def after_refits(
-    response: Covariances, quantities: Quantities, smooth: Bools, target: Prediction, missed: Bools
+    influence: Covariances, quantities: Quantities, smooth: Bools, target: Prediction, missed: Bools
 ) -> Statuses:
     """`target` and `missed` describe the `smooth` quantities: those that take many values."""
-    fit, local, objective = response.fit, response.local, response.fit.objective
+    fit, local, objective = influence.fit, influence.local, influence.fit.objective
     own = np.full(len(missed), Status.CORRECTED, object)
     if local.any():
         own[target.share < WELL_INFORMED] = Status.uncorrected("groups")
@@ -64,7 +64,7 @@ def after_refits(
     for reason, entries, share in (
         ("groups", fit.structure.pooling(objective.parameters_in(local)), DIRECTION_SHARE),
         ("own unit", local, EFFECT_SHARE),
-        ("support", Edges.of(fit, response.units).found, DIRECTION_SHARE),
+        ("support", Edges.of(fit, influence.units).found, DIRECTION_SHARE),
         ("discrete", objective.discrete, EFFECT_SHARE),
     ):
         if entries.any():

@@ -15,7 +15,7 @@ from pymc_robust.engine.repairs import Repair
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import Names
-from pymc_robust.model.structure.locals import Locals
+from pymc_robust.model.structure import Locals
 from pymc_robust.model.units import read_units
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.budgets import MAX_PARAMETERS, SAMPLES_PER_PARAMETER
@@ -28,10 +28,11 @@ MOST_UNNAMED = 200
 # Pooled effects with fewer units each would widen by over a fifth, from the t factor alone.
 MANY_UNITS = 10
 
-# Which pooled effects are integrated out. "fixed" integrates out all of them, and reports the named
-# parameters. "named" keeps as targets those that many units inform. "all" does so too, and reports
-# every target.
-type Scope = Literal["fixed", "named", "all"]
+# Which parameters are targets, and which of those the estimate describes:
+# - "unpooled": no pooled effect is a target. It describes the targets that the user named.
+# - "named": a pooled effect is a target if many units inform it. It describes the named ones.
+# - "all": the same targets, and it describes them all.
+type Scope = Literal["unpooled", "named", "all"]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Problem:
         var_names: Names,
         *,
         joint: bool = False,
-        scope: Scope = "fixed",
+        scope: Scope = "unpooled",
     ) -> Self:
         """Choose the targets. If `joint`, they are all of θ, group effects included."""
         objective, simulator = fit.objective, as_simulator(design)
@@ -102,7 +103,7 @@ class Problem:
             own = tuple(fit.structure.locals(grouping) for grouping in units.groupings)
         targets = ~np.any([objective.discrete, *(found.entries for found in own)], axis=0)
         named, pooled = wanted & (var_names is not None), np.zeros(objective.size, bool)
-        if not joint and (scope != "fixed" or var_names is not None or not targets.all()):
+        if not joint and (scope != "unpooled" or var_names is not None or not targets.all()):
             targets, pooled = _shared_targets(fit, units, targets, named, scope)
         if not (wanted & targets).any() and (scope != "all" or not targets.any()):
             raise Refusal(
@@ -140,8 +141,8 @@ class Problem:
         if not (effects := objective.parameters_in(integrated)):
             return np.zeros(len(self.targets), bool)
         pooling = self.fit.structure.pooling(effects)
-        # The effects' prior mean is no scale. It shows by sharing their predictor, unless their
-        # prior is multivariate.
+        # Leave out the effects' prior mean, which acts through the same predictor as they do. Under
+        # a multivariate prior that test fails, so keep only constrained or scalar parameters.
         pooling[self.targets] &= ~np.isin(*self._blocks)
         for p in objective.parameters:
             own = pooling[p.where]
@@ -202,7 +203,7 @@ def _shared_targets(
     effects = [p for p in structure.effects if shared[p.where].any()]
     for p in effects:
         if p in structure.pooled and (
-            scope == "fixed" or structure.units_per_effect(p, units) < MANY_UNITS
+            scope == "unpooled" or structure.units_per_effect(p, units) < MANY_UNITS
         ):
             targets[p.where] &= named[p.where]
     pooled = shared & ~targets

@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_robust.designs.small_sample import MIN_DOF, Precision
 from pymc_robust.engine.influence.small_eta import displaced, least_ratio, narrowed_offset
-from pymc_robust.engine.influence.unit_scores import UnitScores
+from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.engine.repairs import Repair
 from pymc_robust.engine.structure.problem import Problem
 from pymc_robust.engine.target.small_sample_matrix import MatrixRule

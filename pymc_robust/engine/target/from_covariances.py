@@ -32,28 +32,29 @@ LEAST_LEFT = 0.5
 
 
 def predict(
-    response: Covariances, slopes: Floats, names: np.ndarray, typical: float = 1
+    influence: Covariances, slopes: Floats, names: np.ndarray, typical: float = 1
 ) -> Prediction:
     """Apply the formula and the small-sample rule.
 
     `names` has each quantity's variable, and `typical` is the excess to borrow.
     """
-    share = quadratic(response.sensitivity, slopes).clip(1e-12, 1)
+    share = quadratic(influence.sensitivity, slopes).clip(1e-12, 1)
     seen, expected, left = (
-        quadratic(x, slopes) for x in (response.variability, response.expected, response.absorbed)
+        quadratic(x, slopes)
+        for x in (influence.variability, influence.expected, influence.after_absorbing)
     )
     # A right model's sum is no more than the posterior variance. Simulations can say otherwise,
     # where they miss part of what latent values would absorb.
-    expected = expected.clip(max=1 + 1 / (2 * len(response.simulated)))
+    expected = expected.clip(max=1 + 1 / (2 * len(influence.simulated)))
     kept = (left / seen.clip(1e-12)).clip(LEAST_LEFT)
     excess = seen / np.minimum(expected, np.where(kept < 1, kept * share, np.inf)).clip(1e-12)
-    working, dof = _dofs(response, slopes)
+    working, dof = _dofs(influence, slopes)
     few = must_borrow(working) & (share > MIN_DATA_SHARE)
     # Clustering in several ways can give a negative sum, and one group has no variance between
     # groups. Both use the sum over independent rows instead.
-    rows = response.scores / np.sqrt(response.fit.objective.rows.frequency.clip(1e-300))[:, None]
+    rows = influence.scores / np.sqrt(influence.fit.objective.rows.frequency.clip(1e-300))[:, None]
     by_rows = quadratic(rows.T @ rows, slopes) / share
-    excess = np.where((excess < 0) | (few & response.local.any()), by_rows, excess)
+    excess = np.where((excess < 0) | (few & influence.local.any()), by_rows, excess)
     # Refits cannot add t tails, so heavy-tailed scores lower the dof no further than `MIN_DOF`.
     used, pooled = np.minimum(working, dof.clip(MIN_DOF)), excess.copy()
     for name, count in zip(*np.unique(names, return_counts=True), strict=True):
@@ -61,7 +62,7 @@ def predict(
             own = names == name
             pooled[own], gained = _moderated(excess[own], working[own], share[own], slopes[:, own])
             used[own] += gained
-    if response.local.any():
+    if influence.local.any():
         used[few] = np.inf
     else:
         pooled[few], used[few] = max(typical, 1), used[few].clip(MIN_DOF)
@@ -72,16 +73,16 @@ def predict(
     return Prediction(variance, width, share, excess, working, dof, few)
 
 
-def _dofs(response: Covariances, slopes: Floats) -> tuple[Floats, Floats]:
+def _dofs(influence: Covariances, slopes: Floats) -> tuple[Floats, Floats]:
     """The rule's degrees of freedom, from each unit's curvature along each quantity."""
     found = []
     for part in np.array_split(slopes, slopes.shape[1] // 50 + 1, axis=1):
-        along, curvatures, size = response.simulated @ part, [], part.shape[1]
-        for grouping in response.units.groupings:
+        along, curvatures, size = influence.simulated @ part, [], part.shape[1]
+        for grouping in influence.units.groupings:
             own = np.mean([(grouping.sums @ one) ** 2 for one in along], axis=0)
             own, none = own * grouping.copies[:, None], np.empty((0, size, size))
             curvatures.append(Curvatures.of(np.arange(0), none, own, np.zeros(len(own))))
-        rule = SmallSample(response.units, curvatures, [own @ part for own in response.steps])
+        rule = SmallSample(influence.units, curvatures, [own @ part for own in influence.steps])
         found.append(rule.precision(np.eye(size))[1:3])
     working, dof = np.hstack(found)
     return working, dof

@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_robust.backends import read_simulator
 from pymc_robust.designs.simulator import Simulator
-from pymc_robust.engine.influence.unit_scores import UnitScores
+from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.engine.structure.problem import Problem
 from pymc_robust.engine.target.estimate import Caveats, Estimate
 from pymc_robust.engine.target.normalising_constant import Pool, mismatch

@@ -7,7 +7,7 @@ from pymc_robust.engine.influence.degenerate import long_tailed, reasons_by_para
 from pymc_robust.engine.influence.expansion import Influence
 from pymc_robust.engine.influence.jackknife import MOST_MATRICES
 from pymc_robust.engine.influence.maximum import refitted_variability
-from pymc_robust.engine.influence.unit_scores import UnitScores
+from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.engine.structure.problem import Problem
 from pymc_robust.engine.target.estimate import Caveats, Estimate
 from pymc_robust.engine.target.floors import floored
@@ -85,9 +85,10 @@ def _matrix_rule(
 ) -> tuple[MatrixRule, Floats, Floats]:
     """The small-sample rule, with the prior's part of H and the part that has no sandwich.
 
-    A direction that only one unit informs is taken out of that last part: it borrows a variance.
+    A direction that only one unit informs has no sandwich either, but it borrows a variance. Those
+    are `single`, and the other directions with no sandwich are `held` at the posterior's variance.
     """
-    held, every = found.directions("single unit"), found.degenerate
+    held, every = found.directions(but=["single unit"]), found.degenerate
     single = every @ complement(every.T @ held)
     share = apply(single.T @ found.gradients.prior.hessian() @ single, lambda x: x.clip(0, 1))
     prior, degenerate = found.expansion.prior + single @ share @ single.T, held @ held.T

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_robust.designs.small_sample import MAX_LEVERAGE
-from pymc_robust.engine.influence.unit_scores import UnitScores
+from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.engine.repairs import Repair
 from pymc_robust.engine.structure.problem import Problem
 from pymc_robust.numerics.arrays import Floats

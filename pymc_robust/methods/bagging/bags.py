@@ -13,7 +13,7 @@ from pymc_robust.engine import Adjusted, Widening
 from pymc_robust.methods.bagging.copies import Copies
 from pymc_robust.methods.bagging.informed import Informed
 from pymc_robust.model.quantities import LARGE_VARIABLE
-from pymc_robust.model.structure.locals import Locals
+from pymc_robust.model.structure import Locals
 from pymc_robust.model.support import inside_support
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refit.nuts import MIN_CHAIN_DRAWS, Refit, sample

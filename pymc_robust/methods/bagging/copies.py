@@ -12,7 +12,7 @@ import pandas as pd
 
 from pymc_robust.backends.pymc.evaluating.compiled import Density, compiled_density
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
-from pymc_robust.model.structure.locals import Locals
+from pymc_robust.model.structure import Locals
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.budgets import MIN_DRAWS
 from pymc_robust.numerics.draws import subset

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.model.objective import Objective
-from pymc_robust.model.structure.locals import Locals
+from pymc_robust.model.structure import Locals
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import regress
 from pymc_robust.numerics.draws import subset

@@ -16,9 +16,8 @@ from pymc_robust.backends.pymc.reading.bambi import is_bambi
 from pymc_robust.designs import Design, Grouping, Units
 from pymc_robust.designs.base import group
 from pymc_robust.designs.columns import as_pandas
-from pymc_robust.designs.kernels import Identity
+from pymc_robust.designs.kernels import Identity, WithinStrata
 from pymc_robust.designs.rows import Block
-from pymc_robust.methods.discrepancy.strata import Strata
 from pymc_robust.methods.predictive.left_out import LeftOut, check_rows
 from pymc_robust.methods.predictive.noise import Noise, described, trimmed
 from pymc_robust.methods.predictive.support import Ends, Support
@@ -26,7 +25,6 @@ from pymc_robust.model.centring import centred
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit
 from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.model.provenance import stamp
-from pymc_robust.model.structure.locals import find_locals
 from pymc_robust.model.units import read_units
 from pymc_robust.model.view import storable
 from pymc_robust.numerics.arrays import Floats, Seed, generator
@@ -208,15 +206,15 @@ def _blocks(objective: PyMCObjective, var_names: Names) -> list[Block]:
 def _left_out_together(fit: Fit, units: Units, level: float) -> Grouping:
     """The design's units, or single rows if the units have their own effects."""
     (grouping, *others), rows = units.groupings, fit.objective.rows
-    if others or not isinstance(grouping.weights, Identity | Strata):
+    if others or not isinstance(grouping.weights, Identity | WithinStrata):
         raise Refusal(
             f"Assuming {units.description}, a new row depends on the fitted ones, and a unit that "
             "is left out depends on the rest. Predictions serve independent rows, and new clusters "
             "under `pmr.Clustered` with one set of labels."
         )
-    if (local := find_locals(fit.objective, grouping, fit.theta[0]).entries).any():
+    if (local := fit.structure.locals(grouping).entries).any():
         if units.independent_rows:
-            names = quoted(p.name for p in fit.objective.parameters if local[p.where].any())
+            names = quoted(p.name for p in fit.objective.parameters_in(local))
             raise Refusal(f"{names} has entries for single rows, and none for a new row.")
         grouping = group(rows, np.arange(len(rows)), pd.RangeIndex(len(rows)))
         grouping = replace(grouping, copies=rows.frequency[rows.used])

@@ -12,7 +12,7 @@ from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import at_eta, positive_eta, record
 from pymc_robust.backends.pymc.tree import as_tree
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
-from pymc_robust.engine import Adjusted, EtaTooSmall
+from pymc_robust.engine import Adjusted, EtaTooSmall, NoStretch
 from pymc_robust.methods.rates.drift import drift
 from pymc_robust.methods.rates.learning_rate import ask, checked_rule, report, warn_of
 from pymc_robust.methods.rates.pilot import Pilot, Rule
@@ -52,7 +52,8 @@ def sample_calibrated(
     """Fit the model, choose η by a rule, and fit at that η, until η settles.
 
     The pilot fit is at the model's own η, or higher if that is too small to learn from. The
-    model is compiled once, and is not changed.
+    model is compiled once, and is not changed. As in `learning_rate`, every rule but `SafeBayes`
+    refuses a curved posterior.
 
     Parameters
     ----------
@@ -133,7 +134,15 @@ def sample_calibrated(
             run, pilot = sample(eta, run.warm if 1 / MAX_ETA_RATIO < step < MAX_ETA_RATIO else None)
             if untempered and not choice.final and (fault := untempered.fault(pilot)):
                 raise Refusal(fault)
-            choice = choice if choice.final else ask(rule, pilot)
+            try:
+                choice = choice if choice.final else ask(rule, pilot)
+            except NoStretch as failure:
+                if number == max_rounds - 1:
+                    raise NoStretch(
+                        f"The rule cannot read the fit at η = {eta:.3g}. {failure.reason}"
+                    ) from None
+                # At a small η a scale makes the posterior a funnel, so try a larger one.
+                choice = replace(choice, eta=2 * eta)
             rounds.append((eta, float(choice.eta)))
             if abs(np.log(choice.eta / eta)) <= np.log1p(tolerance):
                 break

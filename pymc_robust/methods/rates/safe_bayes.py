@@ -9,8 +9,7 @@ import xarray as xr
 
 from pymc_robust.backends.pymc.evaluating.prior import prior_draws
 from pymc_robust.designs import Serial
-from pymc_robust.designs.kernels import Identity
-from pymc_robust.methods.discrepancy.strata import Strata
+from pymc_robust.designs.kernels import Identity, WithinStrata
 from pymc_robust.methods.rates.pilot import MAX_MOVED_TERMS, Choice, Pilot, check_movable
 from pymc_robust.methods.rates.prequential import BATCHES, Prequential, Total
 from pymc_robust.numerics.arrays import Floats, Ints
@@ -153,7 +152,8 @@ class SafeBayes:
     def _order(self, pilot: Pilot) -> Ints:
         grouping, *others = pilot.units.groupings
         if others or not (
-            isinstance(grouping.weights, Identity | Strata) or isinstance(pilot.design, Serial)
+            isinstance(grouping.weights, Identity | WithinStrata)
+            or isinstance(pilot.design, Serial)
         ):
             raise Refusal(
                 f"SafeBayes predicts each unit from those before it, but assuming "

@@ -34,7 +34,7 @@ def summary(
         model, has no plain draws, so those columns are NaN.
     var_names : str or list of str, optional
         The variables to show, in order. By default, all the parameters and Deterministics. As in
-        ArviZ, a name that starts with `~` is left out.
+        ArviZ, names that start with `~` ask for every variable but those.
     filter_vars : {None, "like", "regex"}
         As in ArviZ, whether `var_names` are whole names, parts of names or regular expressions.
     coords : dict, optional
@@ -48,8 +48,9 @@ def summary(
     DataFrame
         One row an entry. `mean`, `sd`, `lower` and `upper` are the adjusted draws', and
         `plain_lower` and `plain_upper` the original ones'. `ratio` is the first interval's width
-        over the second's. `dof` and `status` are as in `diagnose`. The header names the interval,
-        as in "89% ETI". The attrs have the `design`, the `method`, `ci_prob` and `ci_kind`.
+        over the second's. `dof` and `status` are as in `diagnose`. The index is named for the
+        interval, as in "89% ETI". The attrs have the `design`, the `method`, `ci_prob` and
+        `ci_kind`.
 
     Examples
     --------
@@ -57,10 +58,12 @@ def summary(
     >>> table.loc["b[1]", "status"], table.attrs["design"]
     ('corrected', 'independent rows')
     """
-    if not isinstance(robust, xr.DataTree) or "posterior" not in robust.children:
+    if not isinstance(robust, xr.DataTree):
         raise TypeError(
             f"Pass the DataTree that `pmr.adjust` returns, not a {type(robust).__name__}."
         )
+    if "posterior" not in robust.children:
+        raise Refusal("This result has no `posterior` group. For another group, use `az.summary`.")
     posterior, recorded = robust["posterior"].to_dataset(), recorded_statuses(robust)
     attrs = CURVATURE_ATTRS if recorded is not None else posterior.attrs
     if recorded is None and not made_by(attrs):
@@ -76,7 +79,7 @@ def summary(
         if recorded is not None:  # A Deterministic has one status for all its entries.
             part["status"] = [recorded.get(label, recorded.get(name)) for label in part.index]
         parts.append(part)
-    table = pd.concat(parts).rename_axis(columns=f"{100 * level:g}% {kind.upper()}")
+    table = pd.concat(parts).rename_axis(f"{100 * level:g}% {kind.upper()}")
     table.attrs = {key: attrs[key] for key in ("design", "method")}
     table.attrs |= {"ci_prob": level, "ci_kind": kind}
     return table
@@ -103,19 +106,17 @@ def _names(posterior: xr.Dataset, var_names: Names, filter_vars: Any) -> list[st
 
 def _selected(posterior: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
     """The entries with these labels. A single label keeps its dim, so that its row is named."""
-    dims = [dim for dim in posterior.dims if dim not in SAMPLE_DIMS]
+    dims = sorted(posterior.dims, key=SAMPLE_DIMS.__contains__)
     if not isinstance(coords, Mapping):
         raise TypeError(f"`coords` must be a dict from dims to labels, but got {coords!r}.")
     if unknown := [dim for dim in coords if dim not in dims]:
-        raise Refusal(
-            f"`coords` has {quoted(unknown)}, but the dims are {quoted(dims, 10) or 'none'}."
-        )
+        raise Refusal(f"`coords` has {quoted(unknown)}, but the dims are {quoted(dims, 10)}.")
     for dim, labels in coords.items():
         index = posterior.get_index(dim)
         posterior = posterior if dim in posterior.indexes else posterior.assign_coords({dim: index})
         try:
-            several = isinstance(labels, slice) or np.ndim(labels)
-            posterior = posterior.sel({dim: labels if several else [labels]})
+            wanted = list(labels) if pd.api.types.is_list_like(labels) else [labels]
+            posterior = posterior.sel({dim: labels if isinstance(labels, slice) else wanted})
         except KeyError:
             raise Refusal(
                 f"`coords` gives `{dim}` {labels!r}, but it has {listing(map(repr, index))}."
@@ -136,7 +137,7 @@ def _rows(robust: xr.DataTree, draws: xr.DataArray, level: float, kind: str) -> 
         if group not in robust.children or name not in robust[group].data_vars:
             return None
         own = robust[group].to_dataset()[name].transpose(..., *dims)
-        for dim in set(dims) & set(draws.indexes):
+        for dim in set(own.dims) & set(draws.indexes):
             own = (
                 own if own.get_index(dim).equals(draws.indexes[dim]) else own.sel({dim: draws[dim]})
             )

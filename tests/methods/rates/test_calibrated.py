@@ -9,6 +9,7 @@ import xarray as xr
 import pymc_robust as pmr
 from pymc_robust.backends.pymc.evaluating import compiled
 from pymc_robust.backends.pymc.fit import read_pymc_fit
+from pymc_robust.engine import NoStretch
 from pymc_robust.methods.rates import calibrated as calibration
 from pymc_robust.methods.rates.shrinkage import Untempered
 from pymc_robust.refit.nuts import Refit
@@ -149,3 +150,15 @@ def test_tempering_that_shrinks_group_effects_off_their_fit_is_refused():
     assert Untempered.of(pilot(1)).fault(pilot(0.95)) is None
     assert "`tau`, `sigma`" in Untempered.of(pilot(1)).fault(pilot(0.4))
     assert Untempered.of(pilot(1, "b")).fault(pilot(0.7, "b")) is None
+
+
+def test_a_fit_that_is_a_funnel_is_followed_by_one_at_a_larger_eta():
+    def rule(pilot):
+        if pilot.eta < 0.15:
+            raise NoStretch("The posterior is a funnel.")
+        return 0.1 if pilot.eta > 1 else 0.2
+
+    fit = pmr.sample_calibrated(rule=rule, model=MODEL, **QUIET)
+    np.testing.assert_allclose(fit["learning_rate"]["sampled"], [2, 0.1, 0.2])
+    with pytest.raises(pmr.Refusal, match=r"the fit at η = 0\.1\. The posterior is a funnel"):
+        pmr.sample_calibrated(rule=rule, max_rounds=1, model=MODEL, **QUIET)

@@ -81,6 +81,8 @@ def test_bad_input_is_named(fits):
         pmr.summary(robust, var_names="c")
     with pytest.raises(pmr.Refusal, match="`ci_prob` must be between"):
         pmr.summary(robust, ci_prob=95)
+    with pytest.raises(pmr.Refusal, match="no `posterior` group"):
+        pmr.summary(robust.drop_nodes("posterior"))
     with pytest.raises(TypeError, match="DataTree"):
         pmr.summary(robust.posterior.to_dataset())
 
@@ -90,6 +92,20 @@ def test_the_header_names_the_interval(fits):
     table = pmr.summary(fits[2], var_names="b", ci_prob=0.95, ci_kind="hdi")
     assert "95% HDI" in repr(table)
     assert r"95\% HDI" in table.to_latex(escape=True)
+    assert "95% HDI" in table.to_markdown()
+    assert table.to_csv().startswith("95% HDI,mean")
+
+
+def test_coords_take_any_collection_and_the_draws_own_dims(fits):
+    robust, wanted = fits[2], pmr.summary(fits[2], var_names="b")[:1]
+    for labels in ("base", ("base",), {"base"}, pd.Series(["base"]), np.array(["base"])):
+        found = pmr.summary(robust, var_names="b", coords={"term": labels})
+        pd.testing.assert_frame_equal(found, wanted)
+    part = {"chain": [1], "draw": slice(100, None)}
+    table = pmr.summary(robust, var_names="sigma", coords=part)
+    for group, column in (("posterior", "lower"), ("unadjusted", "plain_lower")):
+        lower = robust[group]["sigma"].sel(part).quantile(0.055)
+        assert table[column].item() == pytest.approx(lower.item())
 
 
 @pytest.mark.parametrize(
