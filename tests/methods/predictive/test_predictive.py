@@ -196,12 +196,13 @@ def sd_of(result):
     return result.predictions["y"].std(["chain", "draw"]).values
 
 
-def test_sampling_weights_choose_the_residuals():
+@pytest.mark.parametrize("design", [None, pmr.Survey(strata=np.arange(1000) % 2)])
+def test_sampling_weights_choose_the_residuals(design):
     rng, x, X = line(1000)
     noisy = np.arange(1000) % 2
     y, weights = x + (1 + 4 * noisy) * rng.normal(size=1000), np.where(noisy, 0.02, 1.98)
     model = pmr.weight(linear_model(X, y), sampling=weights)
-    result = predict(linear_draws(X, y, rng, weights=weights), model, {"X": GRID})
+    result = predict(linear_draws(X, y, rng, weights=weights), model, {"X": GRID}, design=design)
     np.testing.assert_allclose(np.ptp(ends(result), axis=0), 3.35, rtol=0.15)
 
 

@@ -76,6 +76,7 @@ def test_clusters_times_and_frequencies_set_the_sequence():
     y, time, counts = rng.normal(1, 3, 36), rng.permutation(36), rng.integers(3, size=36)
     cases = [
         (location(y) | {"design": pmr.Clustered(-(np.arange(36) // 3))}, y.reshape(12, 3)),
+        (location(y) | {"design": pmr.Survey(psu=-(np.arange(36) // 3))}, y.reshape(12, 3)),
         (location(y) | {"design": pmr.Serial(time)}, y[np.argsort(time)]),
         (location(y, counts=counts), np.repeat(y, counts)),
     ]
