@@ -3,7 +3,7 @@ import pymc_robust
 project = "pymc-robust"
 release = pymc_robust.__version__
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-exclude_patterns = ["_build"]
+exclude_patterns = ["jupyter_execute", "_build"]
 html_theme = "furo"
 html_title = project
 html_show_copyright = False
