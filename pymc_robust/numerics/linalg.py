@@ -80,3 +80,8 @@ def lies_along(basis: Floats, axes: Floats) -> Bools:
     That share changes an sd by a tenth, so it is when a parameter is named for the subspace.
     """
     return ((basis.T @ axes) ** 2).sum(axis=0) > 0.2
+
+
+def inverse_root_above(matrix: Floats, least: float) -> Floats:
+    """The inverse square root along the eigenvalues above `least`, and 0 along the others."""
+    return apply(matrix, lambda values: (values > least) / np.sqrt(values.clip(least)))

@@ -10,7 +10,7 @@ from pymc_robust.numerics.linalg import apply, normalised, quadratic
 
 BATCHES = 20  # Batch means over this many batches measure the draws' autocorrelation.
 # A pattern of prior curvature is kept if it is this many standard errors from 0.
-STANDARD_ERRORS = 3
+PATTERN_ERRORS = 3
 # A stored log prior is used if its residual variance about a quadratic is under this, in nats
 # squared.
 MOST_UNEXPLAINED = 0.05
@@ -52,7 +52,7 @@ def unexplained_curvature(gap: Floats, z: Floats, root: Floats, places: list[sli
     axes = normalised(root).T
     for _ in range(2 * len(gap)):
         each, whole = quadratic(gap - found, axes), np.tensordot(wholes, gap - found, 2)
-        if (size := max(each.max(), whole.max())) < STANDARD_ERRORS * error:
+        if (size := max(each.max(), whole.max())) < PATTERN_ERRORS * error:
             break
         axis = axes[:, each.argmax()]
         found += size * (wholes[whole.argmax()] if size == whole.max() else np.outer(axis, axis))

@@ -14,7 +14,7 @@ from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.budgets import MANY_DRAWS
 from pymc_robust.numerics.draws import skewness, subset
 from pymc_robust.numerics.frame import Frame
-from pymc_robust.numerics.linalg import apply, quadratic, without
+from pymc_robust.numerics.linalg import apply, inverse_root_above, quadratic, without
 from pymc_robust.numerics.maximise import TOLERANCE, maximise
 
 # Narrowing keeps a skew, and with this one a 95% interval covers 93%.
@@ -46,7 +46,7 @@ def narrowed_offset(
     """
     free, floor = without(degenerate), least_ratio(objective)
     sensitivity = free - prior
-    whiten = apply(sensitivity, lambda d: (d > MIN_DATA_SHARE) / np.sqrt(d.clip(MIN_DATA_SHARE)))
+    whiten = inverse_root_above(sensitivity, MIN_DATA_SHARE)
     informed = whiten @ sensitivity @ whiten
     share = apply(whiten @ variability @ whiten, lambda ratio: 1 - ratio.clip(floor, 1))
     tilt = 0 if pull else objective.prior_gradient(frame.center)[1] @ frame.basis

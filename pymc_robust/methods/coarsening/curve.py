@@ -21,7 +21,7 @@ from pymc_robust.refit.workers import Workers, check_workers
 from pymc_robust.refusal import Refusal, check_count
 
 POINTS = 8  # Default values of α. Each costs one fit.
-MIN_DRAWS = 200  # Fewer are too few to judge convergence or to estimate the Monte Carlo error.
+DRAWS_TO_JUDGE = 200  # Fewer are too few to judge convergence or to estimate the Monte Carlo error.
 
 
 def coarsening_curve(
@@ -78,7 +78,7 @@ def coarsening_curve(
     """
     if hasattr(alphas, "named_vars"):
         raise TypeError("The first argument is `alphas`. Pass the model as `model=`.")
-    draws = check_count(draws, "draws", MIN_DRAWS)
+    draws = check_count(draws, "draws", DRAWS_TO_JUDGE)
     check_workers(cores, executor)
     if not 0 < tolerance < np.inf:
         raise Refusal(f"`tolerance` must be above 0 and finite, but is {tolerance}.")

@@ -18,7 +18,7 @@ from pymc_robust.model.provenance import made_by
 from pymc_robust.model.units import check_design
 from pymc_robust.model.view import storable
 from pymc_robust.numerics.arrays import Floats, Seed
-from pymc_robust.numerics.linalg import apply
+from pymc_robust.numerics.linalg import inverse_root_above
 from pymc_robust.progress import working
 from pymc_robust.refusal import check_level
 
@@ -90,6 +90,6 @@ def diagnose(
 
 def _eigenvalues(sensitivity: Floats, variability: Floats) -> Floats:
     """Those of D⁻¹V, in the directions that the data inform."""
-    whiten = apply(sensitivity, lambda d: (d > MIN_DATA_SHARE) / np.sqrt(d.clip(MIN_DATA_SHARE)))
+    whiten = inverse_root_above(sensitivity, MIN_DATA_SHARE)
     informed = (np.linalg.eigvalsh(sensitivity) > MIN_DATA_SHARE).sum()
     return np.linalg.eigvalsh(whiten @ variability @ whiten)[::-1][:informed]

@@ -19,8 +19,8 @@ MIN_SIMULATIONS = 5  # Enough to estimate that error.
 # A parameter is weakly identified if the log information changes by more than MAX_TREND in one
 # standard error, or if the expected information is under this share of that at the maximum.
 MAX_TREND, MIN_INFORMATION = 0.9, 0.02
-# A regular model's mean score is 0. Refuse one that is 6 Monte Carlo errors away, in units of sd.
-MAX_MEAN_SCORE = 0.6
+# A regular model's mean score is 0. Refuse one that is this many Monte Carlo errors away.
+MEAN_SCORE_ERRORS = 6
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ def _check_regular(
     """The updates are a martingale only if the scores of simulated data average to 0."""
     simulated = (objective.replicate(theta, rng) for _ in range(MIN_DRAWS))
     scores = np.array([other.gradient(theta)[1] @ basis for other in simulated])
-    if (off := ~(np.abs(scores.mean(axis=0)) < MAX_MEAN_SCORE * scores.std(axis=0))).any():
+    errors = scores.std(axis=0) / np.sqrt(len(scores))
+    if (off := ~(np.abs(scores.mean(axis=0)) < MEAN_SCORE_ERRORS * errors)).any():
         names = _names_along(objective, basis, off.astype(float))
         raise Refusal(
             f"The model is not regular in {names}: the data that it simulates do not follow its "

@@ -11,6 +11,7 @@ import scipy
 from pymc_robust.designs.small_sample import MIN_DATA_SHARE, check_dof
 from pymc_robust.engine import Estimate, Status
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import SOME_DRAWS
 from pymc_robust.numerics.derivatives import regress
 from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.linalg import complement, positive_part, quadratic, span
@@ -173,7 +174,7 @@ def _responsive(estimate: Estimate, informed: Floats) -> Floats:
     objective, theta = problem.objective, problem.fit.theta
     if len(problem.targets) == objective.size:
         return informed
-    theta = subset(theta, max(400, 8 * frame.size))
+    theta = subset(theta, max(SOME_DRAWS, 8 * frame.size))
     gradients = np.array([objective.gradient(point)[1] for point in theta]) @ frame.basis
     own = positive_part(regress(frame.coordinates(theta), gradients).hessian())
     shares, vectors = scipy.linalg.eigh(
