@@ -140,6 +140,16 @@ class Units:
     caution: float = 0.0
     replicates: tuple[Floats, Floats] | None = None
 
+    @property
+    def overlap(self) -> bool:
+        """Whether the units are a network's nodes, which share their terms."""
+        return self.groupings[0].merged is not None
+
+    @property
+    def most_dof(self) -> float:
+        """A limit on any contrast's degrees of freedom. The working model overrates a network's."""
+        return self.dof if self.overlap else np.inf
+
     def unit_scores(self, scores: Floats) -> list[Floats]:
         """For each grouping, the terms' scores summed within units and centred."""
         return [grouping.centred(grouping.totals(scores)) for grouping in self.groupings]

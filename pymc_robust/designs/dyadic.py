@@ -70,4 +70,7 @@ class Dyadic(Design):
             Grouping(index, labels, np.ones(count), sign=-1),
         )
         description = f"dependence between the pairs that share one of {len(nodes)} nodes"
-        return Units(groupings, len(nodes) - 1, description)
+        # A node's effect adds the square of its number of rows to the variance of a mean.
+        variances = (groupings[0].sums @ (rows.weight * rows.frequency)) ** 2
+        dof = variances.sum() ** 2 / (variances @ variances) - 1
+        return Units(groupings, dof, description)

@@ -16,11 +16,12 @@ neither trace needs a matrix over pairs of units.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pymc_robust.designs.base import Grouping, Units
+from pymc_robust.designs.lopsided import FULL_SKEW, Terms
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.refusal import Refusal
 
@@ -42,6 +43,8 @@ MAX_LEVERAGE = 0.9
 # Clustering in several ways subtracts, and is noisy. No direction may fall below this share of the
 # ways' mean variance. A design that allows for more dependence should not find much less.
 LEAST_MULTIWAY = 0.5
+# Nor may a network's variance fall below this share of that of independent pairs.
+LEAST_NETWORK = 0.75
 
 
 def check_dof(dof: float, assuming: str) -> None:
@@ -148,105 +151,121 @@ class Precision(NamedTuple):
     ----------
     bias
         The estimate's expectation over the truth, under the working model.
-    working_dof, dof
-        Its degrees of freedom under the working model, and those for an interval. The second also
-        allow for steps with heavy tails, and for the design's `caution`.
+    working_dof, capped_dof, dof
+        Its degrees of freedom: under the working model, with its steps' heavy tails and the
+        design's `caution` allowed for, and for an interval. The last are the second, unless the
+        interval is lopsided.
     rows
         How many equal rows would inform the contrast as unevenly.
+    skew
+        The skewness of the estimate, as far as it makes the interval lopsided.
     """
 
     bias: Floats
     working_dof: Floats
+    capped_dof: Floats
     dof: Floats
     rows: Floats
+    skew: Floats
 
 
 @dataclass(frozen=True)
 class SmallSample:
-    """The rule for one fit: a design's units, with each grouping's curvatures and steps."""
+    """The rule for one fit: a design's units, with each grouping's curvatures and steps.
+
+    Lopsided intervals also need each grouping's `scores`, and the `terms`.
+    """
 
     units: Units
     curvatures: Sequence[Curvatures]
     steps: Sequence[Floats]
+    scores: Sequence[Floats] = ()
+    terms: Terms | None = None
 
     @cached_property
     def concentration(self) -> Floats:
         """A matrix whose eigenvectors part what few units inform from what many do."""
-        return np.sum([own.concentration(g.copies) for g, own, _ in self._ways], axis=0)
+        return np.sum([own.concentration(g.copies) for g, own, *_ in self._ways(1)], axis=0)
 
     def precision(self, contrasts: Floats) -> Precision:
         """Apply the rule to contrasts of length 1, one a column.
 
-        Clustering in several ways has the mean bias of its ways, and the least of the rest.
+        Clustering in several ways has the mean bias of its ways, and the worst of the rest.
         """
-        found = np.array([_one_way(*way, contrasts.T) for way in self._ways])
-        found = found.reshape(len(self._ways), -1, len(Precision._fields))
-        working, dof, rows = found[..., 1:].min(axis=0).T
+        none = np.zeros(contrasts.shape[1])
+        sides, term_skews = self.terms.sides(contrasts) if self.terms else (none, none)
+        ways = [_one_way(*way, contrasts.T, sides) for way in self._ways(1)]
+        found = np.reshape(ways, (len(ways), -1, len(_OneWay._fields)))
+        bias, *rest, skews = found.transpose(2, 0, 1)
+        working, capped, expected, rows = np.min(rest, axis=1)
+        expected = np.maximum(working, expected.clip(max=self.units.dof))
+        skew = np.maximum(term_skews / np.sqrt(expected + 1), skews.max(axis=0))
         with np.errstate(divide="ignore"):
-            dof = 1 / (1 / dof + self.units.caution)
-        return Precision(found[..., 0].mean(axis=0), working, dof, rows)
+            capped, expected = (
+                np.maximum(1 / x + self.units.caution, 1 / self.units.most_dof)
+                for x in (capped, expected)
+            )
+            dofs = 1 / capped, 1 / (capped + np.abs(sides) * (expected - capped))
+        return Precision(bias.mean(axis=0), working, *dofs, rows, sides * skew.clip(max=FULL_SKEW))
 
-    @cached_property
-    def _ways(self) -> list[tuple[Grouping, Curvatures, Floats]]:
-        ways = zip(self.units.groupings, self.curvatures, self.steps, strict=True)
-        return [way for way in ways if way[0].sign > 0]
+    def of_network(self, contrasts: Floats, bias: Floats) -> Floats:
+        """The variances where units overlap, given their `Precision.bias`.
+
+        Under the working model the nodes' sum is over twice too large, and under node effects it is
+        about right. Subtracting that excess, as the pairs estimate it, is unbiased under both.
+        """
+        (nodes, *_, of_nodes), (pairs, *rest, of_pairs) = *self._ways(1), *self._ways(-1)
+        own = _one_way(pairs, *rest, of_pairs, contrasts.T, 0 * bias)
+        independent = pairs.copies @ (of_pairs @ contrasts) ** 2 / [way.bias for way in own]
+        excess = nodes.copies @ (of_nodes @ contrasts) ** 2 - nodes.overlap * bias * independent
+        return independent + excess.clip((LEAST_NETWORK - 1) * independent)
+
+    def _ways(self, sign: int) -> list[tuple[Grouping, Curvatures, Floats, Floats]]:
+        ways = zip(
+            self.units.groupings,
+            self.curvatures,
+            self.scores or self.steps,
+            self.steps,
+            strict=True,
+        )
+        return [way for way in ways if way[0].sign == sign]
 
 
-@dataclass(frozen=True)
-class MeanSteps:
-    """The rule for weighted means of the terms, in which a unit's leverage is its share of weight.
+class _OneWay(NamedTuple):
+    """One contrast under one grouping. The fields are as in `Precision`, but for two.
 
     Attributes
     ----------
-    unbiased
-        For each grouping, the units' (rows) jackknife steps in each mean (columns), without bias.
+    expected_dof
+        The working degrees of freedom, if no unit's curvature went with its score. A scale's does,
+        as both grow with the squared residuals.
+    skew
+        The skewness of the steps' sum, towards the long side.
     """
 
-    units: Units
-    unbiased: list[Floats]
-    dof: Floats
-
-    @classmethod
-    def of(cls, units: Units, shares: Any, deviations: Any) -> Self:
-        """Both have one row a term: its share of each mean, and its part of that mean's error."""
-        leverages, steps = [], []
-        for grouping in units.groupings:
-            share, scores = (_dense(grouping.sums @ x) for x in (shares, deviations))
-            leverages.append(share)
-            steps.append(grouping.centred(scores) / (1 - share.clip(max=MAX_LEVERAGE)))
-        none, rules = (np.arange(0), np.empty((0, 1, 1))), []
-        for column in range(shares.shape[1]):
-            curvatures = [Curvatures.of(*none, x[:, [column]], x[:, column]) for x in leverages]
-            rule = SmallSample(units, curvatures, [own[:, [column]] for own in steps])
-            rules.append(rule.precision(np.ones((1, 1))))
-        bias, _, dof, _ = np.hstack(rules)
-        # One unit that holds all of a mean shows nothing of how such units vary.
-        alone = np.max([own.max(axis=0) for own in leverages], axis=0) > MAX_LEVERAGE
-        dof = np.where(alone, 1, np.minimum(dof, units.dof))
-        return cls(units, [own / np.sqrt(bias) for own in steps], dof)
-
-    def covariance(self, steps: Sequence[Floats]) -> Floats:
-        """The design's sum of some steps. A variance that has cancelled gets a floor."""
-        found, pairs = self.units.covariance(steps), zip(self.units.groupings, steps, strict=True)
-        ways = np.mean([g.copies @ own**2 for g, own in pairs if g.sign > 0], axis=0)
-        least = np.where(np.diag(found) < 0, 1, LEAST_MULTIWAY * (len(steps) > 1)) * ways
-        return found + np.diag((least - np.diag(found)).clip(0))
-
-
-def _dense(matrix: Any) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    bias: float = 1.0
+    working_dof: float = np.inf
+    capped_dof: float = np.inf
+    expected_dof: float = np.inf
+    rows: float = np.inf
+    skew: float = 0.0
 
 
 def _one_way(
-    grouping: Grouping, curvatures: Curvatures, steps: Floats, contrasts: Floats
-) -> list[tuple[float, float, float, float]]:
-    """The fields of `Precision` under one grouping, for each contrast (rows)."""
+    grouping: Grouping,
+    curvatures: Curvatures,
+    scores: Floats,
+    steps: Floats,
+    contrasts: Floats,
+    sides: Floats,
+) -> list[_OneWay]:
+    """The rule for each contrast (rows), whose long side is as in `Terms.sides`."""
     kernel, copies = grouping.weights, grouping.copies
     weights, shares = (copies * part(len(copies)) for part in (kernel.diagonal, kernel.share))
     per_term, count = copies / np.diff(grouping.sums.indptr).clip(1), copies.sum()
     single = (copies == 1).all()
 
-    def rule(contrast: Floats, own: Floats, along: Floats) -> tuple[float, float, float, float]:
+    def rule(contrast: Floats, own: Floats, along: Floats, side: float) -> _OneWay:
         own, diagonal, low_rank = curvatures.along(contrast, own)
         spread = kernel.times(low_rank)
         counted = spread if single else copies[:, None] * spread
@@ -257,16 +276,20 @@ def _one_way(
         target = shares @ own
         if not (trace > 0 and square > 0 and target > 1e-12):
             # No unit's curvature reaches the contrast, so there is nothing more to know of it.
-            return 1.0, np.inf, np.inf, np.inf
-        dof = working = max(trace**2 / square, 1)
+            return _OneWay()
+        capped = expected = working = max(trace**2 / square, 1)
         if (deviations := kernel.deviations(along[:, None])) is not None:
             squares = np.square(deviations[:, 0])
             second, fourth = copies @ squares, copies @ np.square(squares)
             if (excess := fourth - second**2 / count) > 0:
-                dof = min(working, 2 * second**2 / excess)
-        rows = (copies @ own) ** 2 / (per_term @ np.square(own))
-        # Overlapping units cannot be independent, as the working model has them. Where a network's
-        # nodes have effects, their jackknife less that of the pairs is unbiased as it stands.
-        return trace / target if grouping.overlap == 1 else 1.0, working, dof, rows
+                capped = min(working, 2 * second**2 / excess)
+        rows, skew = (copies @ own) ** 2 / (per_term @ np.square(own)), 0.0
+        if side:
+            score, along = scores @ contrast, grouping.centred(along)
+            left = own - score * (copies @ (own * score)) / max(copies @ score**2, 1e-300)
+            expected *= (copies @ own**2) / (copies @ left**2)
+            skew = np.sign(side) * (copies @ along**3) / max(copies @ along**2, 1e-100) ** 1.5
+        return _OneWay(trace / target, working, capped, expected, rows, skew)
 
-    return list(map(rule, contrasts, contrasts**2 @ curvatures.diagonals.T, contrasts @ steps.T))
+    diagonals = contrasts**2 @ curvatures.diagonals.T
+    return list(map(rule, contrasts, diagonals, contrasts @ steps.T, sides))

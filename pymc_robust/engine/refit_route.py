@@ -25,6 +25,7 @@ from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.provenance import stamp
 from pymc_robust.model.quantities import Quantities, is_continuous
+from pymc_robust.model.support import inside_support
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.linalg import lies_along, quadratic
 from pymc_robust.numerics.ranks import normal_scores
@@ -158,7 +159,16 @@ class RefitRoute(Route):
         target, moved = self.target, None
         if isinstance(target, LinearTarget):
             moved = self._values(stretched(target.estimate))
-        return Intervals.of(self.plain, target.regressors[1], np.sqrt(self._widths), moved)
+        (draws, z), ratios = target.regressors, np.sqrt(self._widths)
+        return Intervals.of(
+            self.plain, self._values(self._leaned(self.fit.theta[draws])), z, ratios, moved
+        )
+
+    def _leaned(self, theta: Floats) -> Floats:
+        leaned = self.target.leaned(theta)
+        return (
+            theta if leaned is theta else inside_support(self.fit.objective, theta, leaned - theta)
+        )
 
     def _values(self, theta: Floats) -> Floats:
         return self.quantities.at(theta)[:, self.smooth]
@@ -174,10 +184,11 @@ class RefitRoute(Route):
         slopes, wanted = influence.components.T @ scores / len(scores), self._widths.clip(1)
 
         def measure(theta: Floats) -> tuple[Floats, Floats]:
-            found = self._gaps(theta)
+            found = self._gaps(self._leaned(theta))
             return found.shifts, np.exp(found.widths) * np.sqrt(self._widths)
 
-        return refitted_draws(target, influence, slopes, names, wanted, measure, rng, options)
+        given = slopes, names, wanted, measure, rng, options
+        return self._leaned(refitted_draws(target, influence, *given))
 
     def _gaps(self, theta: Floats) -> Gaps:
         """Step 5."""

@@ -109,7 +109,8 @@ class StretchRoute(Route):
             ranked = normal_scores(self.fit.theta[:, edge.entry, None])
             depends = (ranked * normal_scores(values)).mean(axis=0) ** 2 > 1 / 2
             given = dict.fromkeys(["variance", "width", "excess"], edge.ratio**2)
-            given |= {"share": 1, "working_dof": edge.dof, "dof": edge.dof, "few": False}
+            given |= dict.fromkeys(["working_dof", "capped_dof", "dof"], edge.dof)
+            given |= {"share": 1, "few": False}
             target = target._replace(
                 **{key: np.where(depends, x, getattr(target, key)) for key, x in given.items()}
             )

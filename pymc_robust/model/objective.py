@@ -203,6 +203,12 @@ class Objective(Protocol):
         return 1.0
 
     @property
+    def largest_eta(self) -> float:
+        """That learning rate, or the largest if the data have several."""
+        rows = self.rows
+        return float((self.factors[rows.used] / (rows.weight * rows.frequency)[rows.used]).max())
+
+    @property
     def factors(self) -> Floats:
         """What the model multiplies each data term by: η, its sampling weight and its frequency."""
         return self.eta * self.rows.weight * self.rows.frequency

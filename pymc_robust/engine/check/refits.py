@@ -31,15 +31,23 @@ class Intervals:
 
     @classmethod
     def of(
-        cls, plain: Floats, regressors: Floats, ratios: Floats, stretched: Floats | None
+        cls,
+        plain: Floats,
+        leaned: Floats,
+        regressors: Floats,
+        ratios: Floats,
+        stretched: Floats | None,
     ) -> Self:
         """The plain intervals, widened by `ratios` on the scale where each is most linear.
 
-        Where there are `stretched` draws, they show a linear quantity's target, with its tails.
+        They take the shape that they have in the `leaned` draws. Where there are `stretched` draws,
+        those show a linear quantity's target, with its tails.
         """
         scales = Scales.of(plain, regressors)
-        ends = quantiles(scales(plain))
-        ends = ends[1] + (ends - ends[1]) * ratios
+        ends, shaped = quantiles(scales(plain)), quantiles(scales(leaned))
+        ends = ends[1] + (shaped - shaped[1]) * ratios * np.ptp(ends, axis=0) / np.ptp(
+            shaped, axis=0
+        )
         if stretched is not None:
             ends = np.where(scales.explained > KEPT_VARIANCE, quantiles(scales(stretched)), ends)
         wider = ends[1] + (ends - ends[1]) * 1.01

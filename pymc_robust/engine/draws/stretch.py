@@ -33,7 +33,7 @@ def stretched(result: Estimate) -> Floats:
     tailed *= normal_beyond(tailed @ axes, stretched @ axes, MIN_DOF, sds)[:, None]
     shifts = (tailed - tailed.mean(axis=0) - z) @ frame.regression(theta).T
     shifts += result.shift
-    return np.add(shifts, theta, out=shifts)
+    return result.leaned(np.add(shifts, theta, out=shifts))
 
 
 def stretched_draws(result: Estimate, effects: Floats | float) -> Floats:

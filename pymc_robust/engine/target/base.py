@@ -67,6 +67,10 @@ class Target(ABC):
     def predict(self, values: Floats, names: np.ndarray) -> Prediction:
         """The target of some quantities (columns) with these variables, from their values."""
 
+    @abstractmethod
+    def leaned(self, theta: Floats) -> Floats:
+        """Draws of θ that have their widths, with those of scales and rates made lopsided."""
+
     def directions(self, values: Floats) -> tuple[Floats, Floats]:
         """Each quantity's direction (a column), and the share of its variance along that."""
         z, scores = self.regressors[1], normal_scores(values)

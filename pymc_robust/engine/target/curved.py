@@ -7,16 +7,17 @@ simulation, which can overstate it. This target therefore never narrows.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self, override
 
 import numpy as np
 import scipy
 
 from pymc_robust.designs.base import Units
+from pymc_robust.designs.lopsided import Terms
 from pymc_robust.designs.small_sample import (
     LEAST_MULTIWAY,
     MAX_LEVERAGE,
-    Precision,
     SmallSample,
     must_borrow,
 )
@@ -30,7 +31,8 @@ from pymc_robust.engine.target.variability import summed
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.quantities import LARGE_VARIABLE
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.linalg import lies_along, quadratic, without
+from pymc_robust.numerics.leaning import Leaning
+from pymc_robust.numerics.linalg import DIRECTION_SHARE, lies_along, quadratic, span, without
 
 # The entries of a large variable, such as a field, pool their variance ratios. The pool adds at
 # most the first number of degrees of freedom, so that one entry can still differ, and at most the
@@ -69,15 +71,20 @@ class CurvedTarget(Target):
         steps, own_unit, single, sensitivity = curved_steps(influence, units)
         variability = summed(units, steps, None, set(), LEAST_MULTIWAY * (len(steps) > 1))
         curvatures = [own.curvatures for own in steps if own.curvatures]
-        small = SmallSample(units, curvatures, [own.steps for own in steps])
+        rows = fit.objective.rows
+        terms = Terms.of(influence.scores, rows, without(span(own_unit, single)))
+        given = [own.steps for own in steps], [own.scores for own in steps]
+        small = SmallSample(units, curvatures, *given, terms)
         blocks, free = np.zeros(len(sensitivity), np.intp), without(own_unit)
         absorbed = variability if own_unit.size else None
         typical = typical_directions(influence.scores, blocks, absorbed)
         shared = free @ sensitivity @ free
         error = len(blocks) / (EFFECTIVE_SHARE * len(influence.draws))
-        rule = MatrixRule(small, variability, shared, single, typical, blocks, single[:, :0], error)
+        context = typical, blocks, single[:, :0], error, fit.objective.largest_eta
+        rule = MatrixRule(
+            small, variability, shared, single, *context, bool(own_unit.size or local.any())
+        )
 
-        rows = fit.objective.rows
         squares = np.square(influence.scores @ own_unit).sum(axis=1) / rows.frequency.clip(1e-300)
         left = 1 - min(np.trace(sensitivity) / rows.count, MAX_LEVERAGE)
         noise = squares.sum() / max(left * quadratic(sensitivity, own_unit).sum(), 1e-300)
@@ -104,21 +111,38 @@ class CurvedTarget(Target):
         return Summed([*self.rule.rule.steps], self.rule.sensitivity, self.rule.variability)
 
     @override
+    def leaned(self, theta: Floats) -> Floats:
+        return self._leaning(theta)
+
+    @cached_property
+    def _leaning(self) -> Leaning:
+        """That of the small variables' entries, as far as the coordinates determine them."""
+        objective, theta = self.fit.objective, self.fit.theta
+        sizes = [p.size for p in objective.parameters]
+        small = np.repeat(sizes, sizes) <= LARGE_VARIABLE
+        entries = np.flatnonzero(small & ~objective.discrete & ~self.local)
+        axes, explained = self.directions(theta[self.influence.draws][:, entries])
+        centred, contrasts = theta - theta.mean(axis=0), np.zeros((objective.size, len(entries)))
+        moves = centred.T @ centred[:, entries] / np.square(centred[:, entries]).sum(axis=0)
+        contrasts[entries, np.arange(len(entries))], moves[objective.discrete] = 1, 0
+        leans = self.rule.scaling(axes).leans * (explained > 1 - DIRECTION_SHARE)
+        return Leaning.of(contrasts, moves, leans, theta)
+
+    @override
     def predict(self, values: Floats, names: np.ndarray) -> Prediction:
         rule, (axes, explained) = self.rule, self.directions(values)
         found, modelled = rule.precision(axes), quadratic(rule.sensitivity, axes).clip(1e-12)
         estimated = quadratic(rule.variability, axes).clip(1e-300) / modelled
         excess = estimated / found.bias
-        pooled, dof = excess.copy(), found.dof.copy()
+        pooled, gained = excess.copy(), np.zeros(len(excess))
         for name, count in zip(*np.unique(names, return_counts=True), strict=True):
             if count > LARGE_VARIABLE:
                 own = (names == name) & ~lies_along(rule.single_unit, axes)
                 share = (explained * modelled)[own]
-                pooled[own], gained = _moderated(excess[own], dof[own], share, axes[:, own])
-                dof[own] += gained
-        scaling = rule.scaling(
-            axes, Precision(estimated / pooled, found.working_dof, dof, found.rows)
-        )
+                given = excess[own], found.capped_dof[own], share, axes[:, own]
+                pooled[own], gained[own] = _moderated(*given)
+        capped, dof = found.capped_dof + gained, found.dof + gained
+        scaling = rule.scaling(axes, found._replace(bias=estimated / pooled, dof=dof))
         # A unit's own effect has no variation between units to learn from, and borrows none.
         alone = self.local.any() & must_borrow(found.dof) & ~lies_along(rule.single_unit, axes)
         whole = quadratic(self.sensitivity, axes).clip(1e-12, 1)
@@ -129,7 +153,7 @@ class CurvedTarget(Target):
         lent = np.where(scaling.borrowed & ~alone, scaling.lent, 1)
         excess = np.where(few, 1 + change[0] / whole, excess)
         return Prediction(
-            variance, width, explained * whole, excess, found.working_dof, dof, few, lent
+            variance, width, explained * whole, excess, found.working_dof, capped, dof, few, lent
         )
 
 

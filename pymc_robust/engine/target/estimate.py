@@ -16,6 +16,7 @@ from pymc_robust.engine.target.small_sample_matrix import MatrixRule
 from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Bools, Floats, Ints
 from pymc_robust.numerics.frame import Frame
+from pymc_robust.numerics.leaning import Leaning
 from pymc_robust.numerics.linalg import power, symmetric
 
 SQUARE = ("rows", "columns")
@@ -71,8 +72,8 @@ class Estimate:
         Monte Carlo error. `nominal` is I unless the sandwich's H was measured elsewhere.
     gradient
         The data's gradient at the frame's centre.
-    dofs
-        Each parameter's degrees of freedom.
+    dofs, leans
+        Each parameter's degrees of freedom, and its `Scaling.leans`.
     caveats
         Where the sandwich does not hold as it stands.
     units, rule, lift
@@ -82,6 +83,8 @@ class Estimate:
         The directions in θ of the units' fixed effects, one a column.
     shift
         How far the centre moves in θ, to undo what a small η did to it.
+    leaning
+        What makes the intervals of scales and rates lopsided, once they have their `width`.
     """
 
     problem: Problem
@@ -97,12 +100,18 @@ class Estimate:
     nominal: Floats
     gradient: Floats
     dofs: Floats
+    leans: Floats
     caveats: Caveats
     units: UnitScores
     fixed_effects: Floats | None = None
     rule: MatrixRule | None = None
     lift: Floats | None = None
     shift: Floats | float = 0.0
+    leaning: Leaning | None = None
+
+    def leaned(self, theta: Floats) -> Floats:
+        """Draws that have the `width`, made lopsided."""
+        return self.leaning(theta) if self.leaning else theta
 
     @property
     def dof(self) -> float:
@@ -137,7 +146,8 @@ class Estimate:
         """The small-sample rule on any contrasts of length 1, one a column."""
         if self.rule is None:  # A simulator's data sets all count the same.
             ones = np.ones(contrasts.shape[1])
-            return Precision(ones, ones * self.dofs.min(), ones * self.dofs.min(), ones * np.inf)
+            dofs = ones * self.dofs.min()
+            return Precision(ones, dofs, dofs, dofs, ones * np.inf, 0 * ones)
         return self.rule.precision(contrasts if self.lift is None else self.lift @ contrasts)
 
     def shape(self) -> tuple[Floats, Floats]:
@@ -212,6 +222,7 @@ class Estimate:
                 "center": ("rows", frame.center[frame.targets]),
                 "shift": ("rows", shift[frame.targets]),
                 "dof": ("rows", self.dofs),
+                "lean": ("rows", self.leans),
                 "borrowed": ("rows", self.caveats.borrowed),
                 "kept": ("rows", self.caveats.reasons.astype(str)),
             },
@@ -237,6 +248,7 @@ class Estimate:
             gradient=self.gradient @ basis,
             lift=basis,
             dofs=self.dofs[places],
+            leans=self.leans[places],
             caveats=self.caveats.at(places),
             **{name: basis.T @ getattr(self, name) @ basis for name in MATRICES.split()},
         )

@@ -55,6 +55,10 @@ class LinearTarget(Target):
         return Summed([*steps], estimate.sensitivity, estimate.variability)
 
     @override
+    def leaned(self, theta: Floats) -> Floats:
+        return self.estimate.leaned(theta)
+
+    @override
     def predict(self, values: Floats, names: np.ndarray) -> Prediction:
         result, (axes, explained) = self.estimate, self.directions(values)
         found = result.precision(axes)
@@ -76,6 +80,7 @@ class LinearTarget(Target):
             share=explained * share,
             excess=(1 + (ratio - 1) / share).clip(0),
             working_dof=found.working_dof,
+            capped_dof=found.capped_dof,
             dof=found.dof,
             few=few,
             lent=lent,

@@ -120,6 +120,7 @@ def matched_target(
         nominal=spread @ spread.T,
         units=UnitScores(np.empty((0, size))),
         dofs=np.full(size, np.inf),
+        leans=np.zeros(size),
         degenerate=0 * identity,
         caveats=Caveats(np.full(size, "", object), np.zeros(size, bool), np.zeros(size, bool)),
     ).marginal()

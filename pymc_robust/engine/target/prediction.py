@@ -22,7 +22,7 @@ class Prediction(NamedTuple):
         The variance that each should have, and that of the normal with the same 95% interval.
     share, excess
         The data's share of its posterior variance, and the factor by which that share is off.
-    working_dof, dof
+    working_dof, capped_dof, dof
         As in `Precision`.
     few
         Whether too few units inform it for an estimate of its own variance.
@@ -35,6 +35,7 @@ class Prediction(NamedTuple):
     share: Floats
     excess: Floats
     working_dof: Floats
+    capped_dof: Floats
     dof: Floats
     few: Bools
     lent: Floats
@@ -45,7 +46,7 @@ class Prediction(NamedTuple):
         reach = scipy.special.ndtri((1 + level) / 2) / np.sqrt(variance)
         # Satterthwaite's degrees of freedom: the prior's part of the variance is known exactly.
         part = (self.share * self.excess / variance).clip(1e-6, 1)
-        return 2 * scipy.special.stdtr(self.dof / part**2, reach) - 1
+        return 2 * scipy.special.stdtr(self.capped_dof / part**2, reach) - 1
 
     def flagged(self, tests: int, narrows: bool, dof: float) -> Bools:
         """Which plain widths are off by more than chance allows a right model, in so many `tests`.
@@ -57,6 +58,8 @@ class Prediction(NamedTuple):
         # Heavy-tailed scores are themselves a sign of a wrong model, so they excuse no large ratio.
         above = scipy.special.chdtrc(self.working_dof, self.working_dof * self.excess)
         above = np.minimum(above, scipy.special.chdtrc(dof / 2, dof / 2 * self.lent))
-        below = scipy.special.chdtr(self.dof, self.dof * self.excess) if narrows else 1
+        below = (
+            scipy.special.chdtr(self.capped_dof, self.capped_dof * self.excess) if narrows else 1
+        )
         unlikely = np.minimum(above, below) < min(CHANCE, TOTAL_CHANCE / tests)
         return unlikely & (np.abs(np.log(self.variance.clip(1e-300))) > 2 * np.log(LEAST_RATIO))

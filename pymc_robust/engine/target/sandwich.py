@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pymc_robust.designs.lopsided import Terms
 from pymc_robust.designs.small_sample import LEAST_MULTIWAY, SmallSample
 from pymc_robust.engine.influence.curvature import PRECISION
 from pymc_robust.engine.influence.degenerate import long_tailed, reasons_by_parameter
@@ -20,6 +21,7 @@ from pymc_robust.engine.target.small_sample_matrix import (
 from pymc_robust.engine.target.variability import crossed_effect_factors, summed
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.frame import Frame
+from pymc_robust.numerics.leaning import Leaning
 from pymc_robust.numerics.linalg import apply, complement, positive_part, span, without
 
 
@@ -44,6 +46,11 @@ def sandwich_target(problem: Problem, found: Influence, at_mle: bool, jackknife:
     spread, nominal = (frame.inverse @ f.root for f in (found.source, found.posterior.frame))
     if problem.fit.approximate is not None:
         nominal = frame.inverse @ Frame.whitening(problem.fit.given, problem.targets).root
+    leans, leaning = data.leans * (reasons == ""), None
+    if rule:
+        levels, lopsided = rule.levels
+        axes, every = np.hstack([levels, frame.axes]), np.append(lopsided.leans, leans)
+        leaning = Leaning.in_frame(frame, axes, every, problem.fit.theta)
     result = Estimate(
         problem=problem,
         frame=frame,
@@ -58,11 +65,13 @@ def sandwich_target(problem: Problem, found: Influence, at_mle: bool, jackknife:
         nominal=nominal @ nominal.T,
         gradient=expansion.gradient,
         dofs=data.dofs if rule else np.full(frame.size, dof),
+        leans=leans,
         caveats=Caveats(reasons, borrowed, found.off_centre, found.kinked),
         units=found.units[0],
         fixed_effects=frame.basis @ found.reasons.get("own unit", frame.axes[:, :0]),
         rule=rule,
         shift=found.posterior.frame.center - found.white.center,
+        leaning=leaning,
     )
     return floored(result.marginal(), at_mle)
 
@@ -97,17 +106,21 @@ def _matrix_rule(
     share = apply(single.T @ found.gradients.prior.hessian() @ single, lambda x: x.clip(0, 1))
     prior, degenerate = found.expansion.prior + single @ share @ single.T, held @ held.T
     curvatures = [unit.curvatures for unit in found.units if unit.curvatures]
-    rule = SmallSample(problem.units, curvatures, [unit.steps for unit in found.units])
+    scores, steps = [unit.scores for unit in found.units], [unit.steps for unit in found.units]
+    scales = span(found.expansion.frame.axes[:, problem.hyperparameters])
+    # The data reach a hyperparameter only through whole units.
+    of_units = scores[0] @ scales @ scales.T if scales.size else None
+    terms = Terms.of(found.scores, problem.objective.rows, without(span(every, scales)), of_units)
+    rule = SmallSample(problem.units, curvatures, steps, scores, terms)
     # With no matrices there is no unit of high leverage, and so no need to tell predictors apart.
     known = any(len(own.heavy) for own in curvatures)
     blocks = problem.blocks if known else np.zeros(len(prior), np.intp)
     some = found.scores[:: len(found.scores) // MOST_MATRICES + 1] @ without(every)
     sensitivity = positive_part(np.eye(len(prior)) - prior - degenerate)
-    absorbed = "own unit" in found.reasons or problem.own_effects.any()
+    absorbed = "own unit" in found.reasons or bool(problem.own_effects.any())
     typical = typical_directions(some, blocks, variability if absorbed else None)
-    scales = span(found.expansion.frame.axes[:, problem.hyperparameters])
     total = found.gradients.total
     # Even an exact regression leaves the error of the centre, and of finite differences.
     noise = max(total.residual.sum() * total.variance[1:].mean(), PRECISION**2)
-    matrix_rule = MatrixRule(rule, variability, sensitivity, single, typical, blocks, scales, noise)
-    return matrix_rule, prior, degenerate
+    given = typical, blocks, scales, noise, problem.objective.largest_eta, absorbed
+    return MatrixRule(rule, variability, sensitivity, single, *given), prior, degenerate

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from pymc_robust.designs.lopsided import lean
 from pymc_robust.designs.small_sample import (
     BORROWING_DOF,
     MIN_DATA_SHARE,
@@ -46,6 +47,8 @@ class DataCovariance:
         `width`, with each direction divided by its degrees of freedom.
     dofs, borrowed
         For each parameter, its degrees of freedom, and whether it borrowed its width.
+    leans
+        For each parameter, `Scaling.leans`.
     """
 
     estimated: Floats
@@ -53,19 +56,21 @@ class DataCovariance:
     tails: Floats
     dofs: Floats
     borrowed: Bools
+    leans: Floats
 
     @classmethod
     def uniform(cls, variability: Floats, dof: float) -> Self:
         """The same degrees of freedom for everything, and no bias."""
         width, size = variability * t_factor(dof) ** 2, len(variability)
-        return cls(variability, width, width / dof, np.full(size, float(dof)), np.zeros(size, bool))
+        none = np.zeros(size)
+        return cls(variability, width, width / dof, none + dof, none > 0, none)
 
 
 class Scaling(NamedTuple):
     """What the rule does to some contrasts. Each array has one column a contrast.
 
     The first three have two rows: one for the variance, and one for the variance of a normal that
-    has the same 95% interval.
+    has as long a 95% interval.
 
     Attributes
     ----------
@@ -73,6 +78,9 @@ class Scaling(NamedTuple):
         A factor on the estimate, a lower limit, and the result.
     lent
         The ratio to the model's variance at which a contrast borrows, if any part of it does.
+    leans
+        By what share of its short side an interval's long side is longer, with the sign of its
+        direction. It allows for the prior's part.
     """
 
     factors: Floats
@@ -81,6 +89,7 @@ class Scaling(NamedTuple):
     dofs: Floats
     borrowed: Bools
     lent: Floats
+    leans: Floats
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,10 @@ class MatrixRule:
         groups already, so they get no others, and they are never narrowed.
     noise
         The share of a contrast's variance that Monte Carlo error puts in other directions.
+    eta
+        The learning rate, which a right model's variance ratio equals.
+    absorbed
+        Whether the units' own effects absorb the mean fitted value.
     """
 
     rule: SmallSample
@@ -113,6 +126,8 @@ class MatrixRule:
     blocks: Ints
     scales: Floats
     noise: float
+    eta: float
+    absorbed: bool
 
     def applied(self, axes: Floats, estimable: Bools) -> DataCovariance:
         """Apply the rule along its own directions, and then on the `estimable` ones of `axes`."""
@@ -123,26 +138,42 @@ class MatrixRule:
             along.floors[:, :count] *= own.lent[lone].min() / along.lent[:count]
         # Skip what the data hardly inform: setting its variance would inflate correlated ones.
         fit = estimable & (quadratic(self.sensitivity, axes) > MIN_DATA_SHARE)
-        rows = along.factors, along.floors, own.floors[:, fit], own.wanted[:, fit]
+        levels, lopsided = self.levels
+        # A level's interval is at least as long as its lean makes it, whatever the parameters are.
+        least = lopsided.wanted * np.abs(lopsided.leans).clip(max=1)
+        rows = along.factors, along.floors, least, own.floors[:, fit], own.wanted[:, fit]
         estimated, width = (
-            _fitted(self.variability, directions, axes[:, fit], *row)
+            _fitted(self.variability, directions, levels, axes[:, fit], *row)
             for row in zip(*rows, strict=True)
         )
         # Under four degrees of freedom, the interval widens but its tails get no heavier.
         thin = (directions / np.sqrt(along.dofs.clip(MIN_DOF))) @ directions.T
         borrowed = own.borrowed | lies_along(self.single_unit[:, along.borrowed[:count]], axes)
-        return DataCovariance(estimated, width, thin @ width @ thin, own.dofs, borrowed)
+        return DataCovariance(
+            estimated, width, thin @ width @ thin, own.dofs, borrowed, own.leans * fit
+        )
 
     def precision(self, contrasts: Floats) -> Precision:
         """The rule's bias and degrees of freedom. What a single unit informs counts for one."""
         found = self.rule.precision(contrasts)
         modelled = quadratic(self.sensitivity, contrasts).clip(MIN_DATA_SHARE)
         share = (self.alone(contrasts) / modelled).clip(0, 1)
-        working, dof = (
+        if self.rule.units.overlap:
+            wanted = self.rule.of_network(contrasts, found.bias).clip(1e-300)
+            found = found._replace(
+                bias=quadratic(self.variability, contrasts).clip(1e-300) / wanted
+            )
+        working, capped, dof = (
             1 / (share**2 + (1 - share) ** 2 / x.clip(max=1 / 1e-9))
-            for x in (found.working_dof, found.dof)
+            for x in (found.working_dof, found.capped_dof, found.dof)
         )
-        return found._replace(working_dof=working, dof=dof)
+        return found._replace(working_dof=working, capped_dof=capped, dof=dof)
+
+    @cached_property
+    def levels(self) -> tuple[Floats, Scaling]:
+        """The predictors' mean fitted values, such as a mean rate, and the rule on them."""
+        levels = self.typical[:, :0] if self.absorbed else self.typical
+        return levels, self.scaling(levels)
 
     @cached_property
     def _directions(self) -> Floats:
@@ -156,10 +187,10 @@ class MatrixRule:
 
     def scaling(self, contrasts: Floats, found: Precision | None = None) -> Scaling:
         """Remove the bias, widen to the t interval, and set the limits for ties and borrowing."""
-        bias, _, dofs, rows = found or self.precision(contrasts)
+        bias, _, _, spread_dofs, rows, skew = found or self.precision(contrasts)
         modelled, alone = quadratic(self.sensitivity, contrasts), self.alone(contrasts)
         own_tails = ((self.scales.T @ contrasts) ** 2).sum(axis=0)
-        dofs = dofs / ((1 - own_tails) ** 2).clip(1e-9)
+        dofs = spread_dofs / ((1 - own_tails) ** 2).clip(1e-9)
         borrowed = must_borrow(dofs) & (modelled > MIN_DATA_SHARE)
         # Where one unit has most of a contrast, the rest of it is the control group's.
         to_t = t_factor(dofs.clip(np.where(alone > modelled / 2, MIN_DOF, BORROWING_DOF))) ** 2
@@ -176,7 +207,17 @@ class MatrixRule:
         floors = np.maximum([tied / to_t, tied], least)
         # A direction that one unit informs has an estimated variance of 0, so it is all borrowed.
         wanted = factors * quadratic(self.variability, contrasts) + lending * alone
-        return Scaling(factors, floors, np.maximum(wanted, floors), dofs, borrowed, lent)
+        wanted = np.maximum(wanted, floors)
+        # A scale rests on as few units as the mean does, whatever its own ratio shows.
+        excess = wanted[0] / modelled.clip(MIN_DATA_SHARE)
+        excess = np.maximum(excess, self._typical_ratios.max() * (not self.absorbed)) / self.eta
+        leans, prior = lean(skew, excess, spread_dofs), (1 - modelled).clip(0)
+        longer = (prior + wanted[1] * (1 + np.abs(leans)) ** 2) / (prior + wanted[1]).clip(1e-300)
+        for widths in (factors[1], floors[1], wanted[1]):
+            widths *= (1 + np.abs(leans) / 2) ** 2
+        return Scaling(
+            factors, floors, wanted, dofs, borrowed, lent, np.sign(leans) * (longer**0.5 - 1)
+        )
 
     def alone(self, contrasts: Floats) -> Floats:
         """The part of each contrast's modelled variance that single units inform."""
@@ -213,16 +254,18 @@ class MatrixRule:
 def _fitted(
     matrix: Floats,
     directions: Floats,
+    levels: Floats,
     axes: Floats,
     factors: Floats,
     floors: Floats,
+    level_floors: Floats,
     axis_floors: Floats,
     wanted: Floats,
 ) -> Floats:
     """Adjust a covariance matrix so that `axes` have the variances `wanted`.
 
     Each of `directions` also keeps at least its variance in `matrix` times its factor, and its
-    floor.
+    floor. Each of `levels` keeps its floor.
     """
     least = np.maximum(factors * quadratic(matrix, directions), floors)
     stretch = (directions * np.sqrt(factors)) @ directions.T
@@ -232,7 +275,8 @@ def _fitted(
     for axis, floor in zip(axes.T, axis_floors, strict=True):
         result += max(floor - axis @ result @ axis, 0) * np.outer(axis, axis)
 
-    return with_variances(result, axes, wanted, (directions, least))
+    limits = np.hstack([directions, levels]), np.append(least, level_floors)
+    return with_variances(result, axes, wanted, limits)
 
 
 def with_variances(

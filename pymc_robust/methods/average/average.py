@@ -9,7 +9,8 @@ from pymc_robust.backends import read_fit
 from pymc_robust.backends.draws.supports import Bounds, Interval
 from pymc_robust.designs import Design
 from pymc_robust.designs.columns import name_of
-from pymc_robust.designs.small_sample import MeanSteps, must_borrow
+from pymc_robust.designs.means import MeanSteps
+from pymc_robust.designs.small_sample import must_borrow
 from pymc_robust.engine import Route, Status, Statuses, choose_route
 from pymc_robust.methods.average.population import Population
 from pymc_robust.methods.average.sampling import with_sampling

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pymc_robust.designs.small_sample import BORROWING_DOF, MIN_DOF, MeanSteps
+from pymc_robust.designs.means import MeanSteps
+from pymc_robust.designs.small_sample import BORROWING_DOF, MIN_DOF
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import apply
 from pymc_robust.numerics.tails import student_tails, t_factor

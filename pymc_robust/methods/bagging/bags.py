@@ -103,4 +103,6 @@ class Bags:
         theta, frame = objective.inward(theta), result.frame
         offset = np.median(reference.theta, axis=0) - np.median(theta + shifts, axis=0)
         shifts += frame.basis @ frame.inverse @ offset[frame.targets]
-        return objective.outward(inside_support(objective, theta, shifts))
+        return objective.outward(
+            inside_support(objective, theta, result.leaned(theta + shifts) - theta)
+        )

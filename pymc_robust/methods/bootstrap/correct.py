@@ -86,8 +86,9 @@ class Correction:
             solved = job.optimum.basis @ np.linalg.inv(job.optimum.curvature)
             prior = solved @ job.optimum.prior @ solved.T
             widening = Widening.of_maxima(result, job.resampling.grouping, prior)
-        shifts = center + departures + widening.shifts(departures, rng) - maxima
-        theta = inside_support(job.objective, maxima, shifts)
+        theta = center + departures + widening.shifts(departures, rng)
+        theta = result.leaned(theta) if result else theta
+        theta = inside_support(job.objective, maxima, theta - maxima)
         if checked and (fault := self.reference.fault(theta)):
             raise NoStretch(f"Beside the adjusted posterior, {fault}.")
         return theta

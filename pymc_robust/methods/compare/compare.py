@@ -11,8 +11,9 @@ import xarray as xr
 
 from pymc_robust.backends.draws.log_likelihood import named_dims
 from pymc_robust.designs import Clustered, Design, Independent, Units
+from pymc_robust.designs.means import MeanSteps
 from pymc_robust.designs.rows import Block, Rows
-from pymc_robust.designs.small_sample import MeanSteps, check_dof
+from pymc_robust.designs.small_sample import check_dof
 from pymc_robust.model.units import check_design
 from pymc_robust.numerics.arrays import Seed, generator
 from pymc_robust.numerics.linalg import apply

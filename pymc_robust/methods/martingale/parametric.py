@@ -130,7 +130,7 @@ def sample_martingale(
     theta = theta[finite]
     if result := reference.estimate:
         tails = Widening.of(result).shifts(theta - job.start, rng)
-        theta = inside_support(objective, theta, tails)
+        theta = inside_support(objective, theta, result.leaned(theta + tails) - theta)
         if fault := reference.fault(theta):
             raise Refusal(
                 f"The martingale fails its check: beside the adjusted posterior, {fault}. {ADVICE}"
