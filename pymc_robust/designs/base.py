@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_robust.designs.kernels import Identity, Kernel, mean_weights
+from pymc_robust.designs.kernels import Identity, Kernel, WithinStrata, mean_weights
 from pymc_robust.designs.resampling import Exchangeable, Resampler
 from pymc_robust.designs.rows import Rows
 from pymc_robust.numerics.arrays import Floats, Ints
@@ -130,6 +130,10 @@ class Units:
         than the kernel sees.
     replicates
         A survey's replicate weights over its own, one row a unit, and each replicate's scale.
+    most_dof
+        A limit on every contrast's degrees of freedom, where the working model overrates them.
+    pieces
+        Under replicate weights, whose units are rows, the PSUs that the replicates show.
     """
 
     groupings: tuple[Grouping, ...]
@@ -139,16 +143,20 @@ class Units:
     independent_rows: bool = False
     caution: float = 0.0
     replicates: tuple[Floats, Floats] | None = None
+    most_dof: float = np.inf
+    pieces: Grouping | None = None
+
+    @property
+    def separate(self) -> Grouping | None:
+        """Independent parts of the data, each of which can be left out, if there are any."""
+        grouping, *others = self.groupings
+        apart = not others and isinstance(grouping.weights, Identity | WithinStrata)
+        return grouping if apart else self.pieces
 
     @property
     def overlap(self) -> bool:
         """Whether the units are a network's nodes, which share their terms."""
         return self.groupings[0].merged is not None
-
-    @property
-    def most_dof(self) -> float:
-        """A limit on any contrast's degrees of freedom. The working model overrates a network's."""
-        return self.dof if self.overlap else np.inf
 
     def unit_scores(self, scores: Floats) -> list[Floats]:
         """For each grouping, the terms' scores summed within units and centred."""

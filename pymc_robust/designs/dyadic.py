@@ -70,7 +70,7 @@ class Dyadic(Design):
             Grouping(index, labels, np.ones(count), sign=-1),
         )
         description = f"dependence between the pairs that share one of {len(nodes)} nodes"
-        # A node's effect adds the square of its number of rows to the variance of a mean.
+        # A node's effect adds the square of its rows to a sum's variance, so hubs dominate it.
         variances = (groupings[0].sums @ (rows.weight * rows.frequency)) ** 2
         dof = variances.sum() ** 2 / (variances @ variances) - 1
-        return Units(groupings, dof, description)
+        return Units(groupings, len(nodes) - 1, description, most_dof=max(dof, 1))

@@ -3,6 +3,9 @@
 The worst case allowed for is a field with the correlation exp(−c₀ · distance), whose average over
 all pairs of places is given. The variance is estimated from that field's smoothest components, and
 the critical value is the least that keeps a 5% test valid under it and under every shorter range.
+
+The usual average is meant for places that are spread evenly. Among clumps it would allow only a
+range far shorter than a clump, so the range is then that of even places over the same region.
 """
 
 from typing import NamedTuple
@@ -20,6 +23,11 @@ FEWEST, MOST = 4, 60
 # The shorter ranges that are checked, as multiples of c₀. The last is as good as independence.
 RANGES = np.append(1.4 ** np.arange(12), 1e6)
 SIZE = 0.05
+USUAL_CORRELATION = 0.03  # Müller and Watson's default.
+# The region is the box along the places' two main axes that holds this share of them on each.
+# Even places in it are allowed this share of the correlation, so that chance clumps change nothing.
+IN_REGION, EVEN_SHARE = 0.9, 0.9
+LONG_RANGE = 0.2  # As a share of the mean distance. An even line then counts as 8, a square as 18.
 # The search for a critical value starts from this one, far above any that is of use.
 LARGEST_VALUE = 1e6
 
@@ -32,18 +40,14 @@ class Components(NamedTuple):
     critical_value: float
 
 
-def principal_components(points: Floats, max_correlation: float) -> Components:
+def principal_components(points: Floats, max_correlation: float | None) -> Components:
     """The components of distinct points, as many as give the shortest expected interval."""
-    sample = points[np.sort(np.random.default_rng(0).permutation(len(points))[:MOST_EXACT])]
-    pairs, count = scipy.spatial.distance.pdist(sample), len(sample)
-    # Places that differ only by rounding would make the covariances singular.
-    pairs = pairs.clip(1e-9 * pairs.max())
-    bracket = np.log(-np.log(max_correlation) / np.array([pairs.max(), pairs.min()]))
-    decay = np.exp(
-        scipy.optimize.brentq(
-            lambda log: np.exp(-np.exp(log) * pairs).mean() - max_correlation, *bracket + [-1, 1]
-        )
-    )
+    sample = _sample(points)
+    count, pairs = len(sample), _distances(sample)
+    decay = _decay(pairs, max_correlation or USUAL_CORRELATION)
+    if max_correlation is None:
+        even = _distances(_spread_evenly(sample))
+        decay = min(decay, _decay(even, EVEN_SHARE * USUAL_CORRELATION))
     distances = scipy.spatial.distance.squareform(pairs)
     field = np.exp(-decay * distances)
     means, most = field.mean(axis=0), min(MOST, count - 1)
@@ -57,7 +61,46 @@ def principal_components(points: Floats, max_correlation: float) -> Components:
         blocks = np.array_split(points, len(points) // MOST_EXACT)
         rows = [np.exp(-decay * scipy.spatial.distance.cdist(b, sample)) @ columns for b in blocks]
         columns = np.linalg.qr(np.vstack(rows) - np.vstack(rows).mean(axis=0))[0]
-    return Components(columns, float(decay), critical_value)
+    return Components(columns, decay, critical_value)
+
+
+def mean_correlation(points: Floats, decay: float) -> float:
+    """The worst case's average correlation, over all pairs of places."""
+    return float(np.exp(-decay * _distances(_sample(points))).mean())
+
+
+def count_clumps(points: Floats) -> float:
+    """How many independent places these amount to, under a field with a long range."""
+    pairs = _distances(_sample(points))
+    return float(1 / np.exp(-pairs / (LONG_RANGE * pairs.mean())).mean())
+
+
+def _sample(points: Floats) -> Floats:
+    return points[np.sort(np.random.default_rng(0).permutation(len(points))[:MOST_EXACT])]
+
+
+def _distances(points: Floats) -> Floats:
+    """Those between all pairs. Places that differ by rounding would make covariances singular."""
+    pairs = scipy.spatial.distance.pdist(points)
+    return pairs.clip(1e-9 * pairs.max())
+
+
+def _decay(pairs: Floats, correlation: float) -> float:
+    """The c at which the mean of exp(−c · distance) is this correlation."""
+
+    def excess(log: float) -> float:
+        return np.exp(-np.exp(log) * pairs).mean() - correlation
+
+    bracket = np.log(-np.log(correlation) / np.array([pairs.max(), pairs.min()]))
+    return float(np.exp(scipy.optimize.brentq(excess, *bracket + [-1, 1])))
+
+
+def _spread_evenly(points: Floats) -> Floats:
+    """As many points, at random in their region."""
+    centred = points - points.mean(axis=0)
+    along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -2:]
+    sides = np.ptp(np.quantile(along, [(1 - IN_REGION) / 2, (1 + IN_REGION) / 2], axis=0), axis=0)
+    return np.random.default_rng(0).random(along.shape) * sides / IN_REGION
 
 
 def _shortest(roots: Floats) -> tuple[int, float]:

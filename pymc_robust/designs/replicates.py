@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_robust.designs.base import MIN_UNITS, Units
+from pymc_robust.designs.base import MIN_UNITS, Grouping, Units, group
 from pymc_robust.designs.independent import Independent
 from pymc_robust.designs.kernels import LowRank
 from pymc_robust.designs.rows import Rows
@@ -22,6 +22,7 @@ SLACK = 0.2
 # For independent rows, a scale gives their variance times 1 less the sampling fraction. Every
 # mix-up between two of the usual scales is off by more than this factor.
 MOST_SCALE_ERROR = 2
+LEAST_DROP = 0.15  # A bootstrap drops a PSU by 1, and raises it by up to 6. Calibration does less.
 
 
 def checked_scale(scale: Any) -> Floats:
@@ -42,7 +43,9 @@ def checked_scale(scale: Any) -> Floats:
 def replicate_units(rows: Rows, replicates: Any, scale: Floats) -> Units:
     """Make each row a unit, with the kernel that the replicates imply."""
     grouping, used = Independent().grouping(rows), rows.used
-    table, weights = _by_term(rows, replicates)[used], (rows.weight * rows.weight_unit)[used]
+    table = _by_term(rows, replicates)[used]
+    # Whatever weights the terms include, a replicate multiplies them by its ratio to the mean.
+    weights = (rows.weight * rows.weight_unit)[used] if rows.weight_unit else table.mean(axis=1)
     count = table.shape[1]
     if scale.shape not in ((), (count,)):
         raise Refusal(f"`scale` has {len(scale)} values, but there are {count} replicates.")
@@ -50,7 +53,9 @@ def replicate_units(rows: Rows, replicates: Any, scale: Floats) -> Units:
         raise Refusal(f"`replicates` has {count} columns, and five are the least.")
     _check_average(table, weights)
     ratios = np.ones((len(grouping), count))
-    ratios[grouping.index[used]] = table / weights[:, None]
+    ratios[grouping.index[used]] = np.divide(
+        table.T, weights, np.ones(table.T.shape), where=weights != 0
+    ).T
     columns = (ratios - 1) * np.sqrt(scale)
     if np.allclose(ratios, 1):
         raise Refusal("Every one of the `replicates` equals the model's own sampling weights.")
@@ -62,9 +67,28 @@ def replicate_units(rows: Rows, replicates: Any, scale: Floats) -> Units:
             "against the survey's documentation."
         )
     rank = count - null_space(columns.T @ columns, 1e-10).shape[1]
+    pieces = _pieces(rows, grouping, ratios - 1)
     grouping = replace(grouping, copies=np.ones(len(grouping)), kernel=LowRank(columns, False))
     description = f"a survey with {count} replicate weights"
-    return Units((grouping,), min(rank, count - 1), description, replicates=(ratios, scale))
+    return Units(
+        (grouping,), min(rank, count - 1), description, replicates=(ratios, scale), pieces=pieces
+    )
+
+
+def _pieces(rows: Rows, grouping: Grouping, changes: Floats) -> Grouping:
+    """The PSUs, as far as the replicates show them: the rows that the same replicates drop.
+
+    Calibration moves every weight a little, so only a row's larger changes count. In a paired
+    jackknife, one PSU of each pair is only ever raised.
+    """
+    dropped = changes.min(axis=1) < -np.abs(changes).max(axis=1) * LEAST_DROP
+    changes = np.where(dropped[:, None], -changes, changes)
+    marks = np.column_stack([changes > changes.max(axis=1, keepdims=True) / 2, dropped])
+    codes = np.unique(np.packbits(marks, axis=1), axis=0, return_inverse=True)[1]
+    # No replicate changes a row that was sampled with certainty.
+    codes = np.where(np.isclose(changes, 0).all(axis=1), -1 - np.arange(len(codes)), codes)
+    codes, labels = pd.factorize(codes[grouping.index])
+    return group(rows, codes, pd.RangeIndex(len(labels)))
 
 
 def _check_average(table: Floats, weights: Floats) -> None:
@@ -75,7 +99,8 @@ def _check_average(table: Floats, weights: Floats) -> None:
         if abs(shares.mean() - 1) > SLACK + 4 * shares.std() / np.sqrt(len(shares)):
             raise Refusal(
                 "The `replicates` do not average to the model's sampling weights, row by row. Give "
-                "the full-sample weights to `pmr.weight`, and the replicates as weights on that "
+                "the full-sample weights to `pmr.weight`, or with no model as `weights`, and the "
+                "replicates as weights on that "
                 "scale, not as multipliers, and in the same row order."
             )
 

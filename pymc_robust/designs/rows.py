@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -38,6 +39,8 @@ class Block:
         Whether the user multiplied the terms by a learning rate or by weights.
     joint
         Whether its terms are the conditionals of one joint density, in an order that is arbitrary.
+    loss
+        For one of the package's losses, its name and its settings.
     """
 
     name: str
@@ -50,6 +53,7 @@ class Block:
     linked: bool = False
     scaled: bool = False
     joint: bool = False
+    loss: str = ""
 
     @property
     def axes(self) -> list[int]:
@@ -90,7 +94,8 @@ class Rows:
     indexes
         For each dim that the user labelled, those labels. A Series' index is compared with them.
     weight_unit
-        What a `weight` of 1 was on the user's own scale, before they were scaled to mean 1.
+        What a `weight` of 1 was on the user's own scale, before they were scaled to mean 1. It is
+        None if nobody has said what weights the terms include.
     """
 
     blocks: tuple[Block, ...]
@@ -100,7 +105,7 @@ class Rows:
     data: Mapping[Any, tuple[Any, tuple[str | None, ...]]] = field(default_factory=dict)
     complete: Bools | None = None
     indexes: Mapping[Any, Any] = field(default_factory=dict)
-    weight_unit: float = 1.0
+    weight_unit: float | None = 1.0
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -208,6 +213,26 @@ class Rows:
                 )
             parts.append(column.values.iloc[take])
         return pd.concat(parts, ignore_index=True).rename(columns[0].name)
+
+    def weights(self, values: Any, role: str, whole: bool = False) -> Floats:
+        """Give each term its weight, or its count if they must be `whole`. A number serves all."""
+        each = (
+            pd.Series([values] * len(self))
+            if isinstance(values, Real)
+            else self.spread(values, role)
+        )
+        numbers = pd.to_numeric(each, errors="coerce")
+        found = numbers.to_numpy(float, na_value=np.nan)
+        faults = {"are not finite numbers": ~np.isfinite(found), "are negative": found < 0}
+        if whole:
+            fault = "are not whole numbers; weights that are not counts are sampling weights"
+            faults[fault] = np.nan_to_num(found) % 1 != 0
+        for fault, bad in faults.items():
+            if bad.any():
+                raise Refusal(f"The {role} of {self.describe(np.flatnonzero(bad))} {fault}.")
+        if not found.any():
+            raise Refusal(f"The {role} are all 0, which leaves no data.")
+        return found
 
     def codes(self, values: Any, role: str = "labels") -> tuple[Ints, pd.Index]:
         """Number the distinct labels in sorted order, and give each term its number."""

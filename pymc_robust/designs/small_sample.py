@@ -43,8 +43,6 @@ MAX_LEVERAGE = 0.9
 # Clustering in several ways subtracts, and is noisy. No direction may fall below this share of the
 # ways' mean variance. A design that allows for more dependence should not find much less.
 LEAST_MULTIWAY = 0.5
-# Nor may a network's variance fall below this share of that of independent pairs.
-LEAST_NETWORK = 0.75
 
 
 def check_dof(dof: float, assuming: str) -> None:
@@ -218,7 +216,7 @@ class SmallSample:
         own = _one_way(pairs, *rest, of_pairs, contrasts.T, 0 * bias)
         independent = pairs.copies @ (of_pairs @ contrasts) ** 2 / [way.bias for way in own]
         excess = nodes.copies @ (of_nodes @ contrasts) ** 2 - nodes.overlap * bias * independent
-        return independent + excess.clip((LEAST_NETWORK - 1) * independent)
+        return independent + excess.clip((LEAST_MULTIWAY - 1) * independent)
 
     def _ways(self, sign: int) -> list[tuple[Grouping, Curvatures, Floats, Floats]]:
         ways = zip(
@@ -270,11 +268,12 @@ def _one_way(
         spread = kernel.times(low_rank)
         counted = spread if single else copies[:, None] * spread
         gram = low_rank.T @ counted
-        trace = weights @ diagonal - np.trace(gram)
-        square = kernel.squares(diagonal) + np.square(gram).sum()
-        square -= 2 * diagonal @ np.einsum("gj,gj->g", counted, spread)
-        target = shares @ own
-        if not (trace > 0 and square > 0 and target > 1e-12):
+        mean, target = weights @ diagonal - np.trace(gram), shares @ own
+        # Overlapping units count each term several times, and their covariances make up for it.
+        trace = weights @ diagonal - np.trace(gram) / grouping.overlap
+        square = kernel.squares(diagonal) + np.square(gram).sum() / grouping.overlap**2
+        square -= 2 * diagonal @ np.einsum("gj,gj->g", counted, spread) / grouping.overlap
+        if not (mean > 0 and square > 0 and target > 1e-12):
             # No unit's curvature reaches the contrast, so there is nothing more to know of it.
             return _OneWay()
         capped = expected = working = max(trace**2 / square, 1)
@@ -289,7 +288,7 @@ def _one_way(
             left = own - score * (copies @ (own * score)) / max(copies @ score**2, 1e-300)
             expected *= (copies @ own**2) / (copies @ left**2)
             skew = np.sign(side) * (copies @ along**3) / max(copies @ along**2, 1e-100) ** 1.5
-        return _OneWay(trace / target, working, capped, expected, rows, skew)
+        return _OneWay(mean / target, working, capped, expected, rows, skew)
 
     diagonals = contrasts**2 @ curvatures.diagonals.T
     return list(map(rule, contrasts, diagonals, contrasts @ steps.T, sides))

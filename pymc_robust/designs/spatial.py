@@ -13,13 +13,19 @@ import xarray as xr
 from pymc_robust.designs.base import MIN_UNITS, Design, Units, group, near_pairs
 from pymc_robust.designs.columns import as_pandas
 from pymc_robust.designs.kernels import LowRank, Sparse, bartlett
-from pymc_robust.designs.principal_components import principal_components
+from pymc_robust.designs.principal_components import (
+    count_clumps,
+    mean_correlation,
+    principal_components,
+)
 from pymc_robust.designs.rows import Rows
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal
 
 EARTH_RADIUS_KM = 6371.0088
-USUAL_CORRELATION = 0.03  # Müller and Watson's default.
+# Places are clumped if their worst case has over this average correlation, where .03 is usual. The
+# components allow for no clump's leverage, so with fewer clumps than this a slope covers about .91.
+CLUMPED, FEWEST_CLUMPS = 0.045, 7
 
 
 class Spatial(Design):
@@ -37,8 +43,9 @@ class Spatial(Design):
         Use Conley's estimator, in which the weight on a pair of rows falls to 0 at this distance.
         By default, Müller and Watson's spatial correlation principal components are used, which
         cover better and need no radius.
-    max_correlation : float
+    max_correlation : float, optional
         With no `radius`: the largest average correlation, over all pairs of places, to allow for.
+        By default it is 0.03, or more if the places lie in clumps.
 
     References
     ----------
@@ -59,19 +66,21 @@ class Spatial(Design):
         *,
         metric: Literal["euclidean", "haversine"],
         radius: float | None = None,
-        max_correlation: float = USUAL_CORRELATION,
+        max_correlation: float | None = None,
     ) -> None:
         if metric not in ("euclidean", "haversine"):
             raise Refusal(f'`metric` must be "euclidean" or "haversine", but got {metric!r}.')
         if radius is not None and not (isinstance(radius, Real) and 0 < radius < np.inf):
             raise Refusal(f"`radius` must be a positive number, but got {radius!r}.")
-        if not (isinstance(max_correlation, Real) and 0 < max_correlation < 1):
+        if max_correlation is not None and not (
+            isinstance(max_correlation, Real) and 0 < max_correlation < 1
+        ):
             raise Refusal(f"`max_correlation` must be between 0 and 1, not {max_correlation!r}.")
-        if radius is not None and max_correlation != USUAL_CORRELATION:
+        if radius is not None and max_correlation is not None:
             raise Refusal("Give `radius` or `max_correlation`: they belong to two estimators.")
         self.coordinates: Any = coordinates
         self.radius: float | None = radius
-        self.max_correlation: float = max_correlation
+        self.max_correlation: float | None = max_correlation
         self.metric: str = metric
 
     def __repr__(self) -> str:
@@ -93,14 +102,21 @@ class Spatial(Design):
             description = f"dependence that fades within {reach}, over {len(places)} places"
             sizes = np.bincount(codes, rows.frequency[rows.used]).astype(float)
             return near_pairs(grouping, self._conley(points, self.radius), sizes, description)
-        columns, _, critical_value = principal_components(points, self.max_correlation)
-        rank = columns.shape[1]
+        columns, decay, critical_value = principal_components(points, self.max_correlation)
+        correlation = mean_correlation(points, decay)
+        rank, clumped = columns.shape[1], self.max_correlation is None and correlation > CLUMPED
+        if clumped and (clumps := min(count_clumps(points), rank + 1)) < FEWEST_CLUMPS:
+            raise Refusal(
+                f"The places lie in clumps, which amount to only {clumps:.0f} independent "
+                "ones. If each is a town or a site, pass `pmr.Clustered` with their labels. If "
+                "dependence fades well within a clump, give a `radius` or a `max_correlation`."
+            )
         kernel = LowRank(columns * np.sqrt(len(places) / rank), projection=True)
         # The critical value is that of Student's t with fewer degrees of freedom than `rank`.
         caution = max(1 / scipy.special.stdtridf(0.975, critical_value) - 1 / rank, 0)
         description = (
             f"dependence that fades with distance over {len(places)} places, with an average "
-            f"correlation of at most {self.max_correlation:g}"
+            f"correlation of at most {correlation:.2g}"
         )
         return Units((replace(grouping, kernel=kernel),), rank, description, caution=caution)
 

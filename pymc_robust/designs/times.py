@@ -48,6 +48,8 @@ def as_steps(times: np.ndarray) -> Floats:
 
 
 def _distinct_numbers(times: pd.Series, gaps_matter: bool) -> np.ndarray:
+    if isinstance(times.dtype, pd.PeriodDtype) and times.dtype.freq.name == "D":
+        times = times.dt.to_timestamp()
     if isinstance(times.dtype, pd.PeriodDtype) or times.dtype.kind == "m":
         return times.array.asi8
     if times.dtype.kind == "M":

@@ -62,9 +62,8 @@ class StretchRoute(Route):
         estimate, edges = self.estimate, Edges.of(self.fit, self.units)
         if not edges.found.any():
             return self
-        own, fixed = edges.found[estimate.frame.targets], edges.corrected[estimate.frame.targets]
-        old = estimate.caveats
-        reasons = np.where(fixed, "", np.where(own, "support", old.reasons)).astype(object)
+        own, old = edges.found[estimate.frame.targets], estimate.caveats
+        reasons = np.where(own, edges.reasons[estimate.frame.targets], old.reasons)
         estimate.problem.repairs.update([Repair.SPACINGS] * bool(edges.usable))
         estimate = replace(
             estimate, caveats=replace(old, reasons=reasons, borrowed=old.borrowed & ~own)

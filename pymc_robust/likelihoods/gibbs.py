@@ -1,6 +1,8 @@
 """An observed variable that is scored by a loss, in place of a likelihood."""
 
 from collections.abc import Callable
+from inspect import getclosurevars
+from numbers import Real
 from typing import Any
 
 from pytensor.tensor import TensorVariable
@@ -65,4 +67,12 @@ def Gibbs(
             f"The loss of `{name}` must give one value a row, shape {shape[:1]}, but {fault}"
         )
     traced.check_numbers("loss", results)
-    return traced.register(-losses, eta, "loss")
+    return traced.register(-losses, eta, "loss", loss=_name(getattr(loss, "function", loss)))
+
+
+def _name(loss: Any) -> str:
+    """One of the package's losses, with its settings. Nothing tells a user's own losses apart."""
+    if getattr(loss, "__module__", "") != f"{__package__}.losses":
+        return ""
+    settings = [f"{x:g}" for x in getclosurevars(loss).nonlocals.values() if isinstance(x, Real)]
+    return f"{loss.__qualname__.partition('.')[0]}({', '.join(settings)})".removesuffix("()")

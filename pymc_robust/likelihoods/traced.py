@@ -149,7 +149,7 @@ class Traced:
             )
 
     def register(
-        self, terms: TensorVariable, eta: Any, kind: Kind, linked: bool = False
+        self, terms: TensorVariable, eta: Any, kind: Kind, linked: bool = False, loss: str = ""
     ) -> TensorVariable:
         """Add the variable whose log density is `eta * terms`."""
         named = set(self.model.named_vars.values())
@@ -165,7 +165,7 @@ class Traced:
             size=tuple(self.observed.shape), rng=pt.random.shared_rng(seed=0), return_next_rng=True
         )
         base = density_rv(
-            self.title, draw, self.value, terms.astype("float64"), parents, kind, linked
+            self.title, draw, self.value, terms.astype("float64"), parents, kind, linked, loss
         )
         rv = scale_rv(base, Factors(eta=checked_eta(eta)))
         return self.model.register_rv(rv, self.name, observed=self.observed, dims=self.dims)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
@@ -19,8 +18,6 @@ from pymc_robust.backends.pymc.reading.source import Source
 from pymc_robust.designs import Block
 from pymc_robust.designs.rows import locate
 from pymc_robust.model.parameters import Names
-from pymc_robust.numerics.arrays import Floats
-from pymc_robust.refusal import Refusal
 
 
 def weight(
@@ -87,9 +84,7 @@ def _read(
     rows = objective.rows
     if given is None:
         return [pt.constant(1.0)] * len(rows.blocks)
-    numbers = pd.to_numeric(rows.spread(given, role), errors="coerce")
-    values = numbers.to_numpy(float, na_value=np.nan)
-    _check(objective, values, role, whole)
+    values = rows.weights(given, role, whole)
     tensors, columns = [], rows.columns(given, role)
     for block, where, column in zip(rows.blocks, rows.slices, columns, strict=True):
         own = given[block.name] if isinstance(given, Mapping) else given
@@ -101,19 +96,6 @@ def _read(
         else:
             tensors.append(pt.as_tensor(values[where]))
     return tensors
-
-
-def _check(objective: PyMCObjective, values: Floats, role: str, whole: bool) -> None:
-    faults = {"are not finite numbers": ~np.isfinite(values), "are negative": values < 0}
-    if whole:
-        faults["are not whole numbers; weights that are not counts are `sampling`"] = (
-            np.nan_to_num(values) % 1 != 0
-        )
-    for fault, bad in faults.items():
-        if bad.any():
-            raise Refusal(f"The {role} of {objective.rows.describe(np.flatnonzero(bad))} {fault}.")
-    if not values.any():
-        raise Refusal(f"The {role} are all 0, which leaves no data.")
 
 
 def _shaped(values: TensorVariable, variable: Variable, block: Block) -> TensorVariable:

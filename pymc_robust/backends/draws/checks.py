@@ -1,14 +1,17 @@
 """Refusals of fits whose log-likelihood is not well approximated by a quadratic over the draws."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from pymc_robust.backends.draws.families import families, indices
 from pymc_robust.backends.draws.prior import noise_edge
 from pymc_robust.backends.draws.quadratics import draws_needed
 from pymc_robust.backends.draws.surrogate import Surrogate
 from pymc_robust.designs import Design, Independent
 from pymc_robust.designs.base import MIN_UNITS
+from pymc_robust.model.parameters import Parameter
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.budgets import SOME_DRAWS
 from pymc_robust.refusal import Refusal, quoted
@@ -28,6 +31,8 @@ LEAST_CURVATURE, MOST_CURVATURE = 1 / 3, 1.5
 # A row or a unit with this share of a parameter's squared scores is taken to be the only one that
 # informs it.
 ALONE = 0.95
+# Half of the rows do not inform a parameter if they have under this share. For a slope it is 0.02.
+UNINFORMED = 0.001
 
 
 def check_draws(draws: int, size: int = 0) -> None:
@@ -55,7 +60,8 @@ def check_surrogate(
     if size > MOST_MISSING * min(each, 1) and np.mean(worst**4) < NEAR_NORMAL * size**2:
         raise Refusal(
             f"{data} varies with more than {names}, so a parameter is missing from the posterior. "
-            "Store every variable that the likelihood uses, group effects too."
+            "Store every variable that the likelihood uses, group effects too. If they are all "
+            "there, name them in `parameters`."
         )
     _check_effects(objective, entries, design, advice)
     if size > MOST_LEFT * each or objective.roughness > MOST_ROUGHNESS:
@@ -87,24 +93,47 @@ def _check_effects(
     """Refuse effects that belong to the design's units, or that hint at a design not given."""
     found, rows = objective.approximation, objective.rows
     squares = np.square(found.scores @ found.frame.inverse)
-    for p in (p for p in found.parameters if p.size + 1 >= MIN_UNITS):
-        own = squares[:, p.where]
-        if design is None and any(
-            _splits_rows(own, index) for index in np.unravel_index(entries[p.name], p.shape)
-        ):
+    for name, columns, axes in _arrays(found.parameters, entries, squares):
+        own = squares[:, columns]
+        if design is None and any(_splits_rows(own, index) for index in axes):
             raise Refusal(
-                f"`{p.name}` looks like group effects: each entry has its own rows. Pass "
+                f"{name} looks like group effects: each entry has its own rows. Pass "
                 "`design=pmr.Independent()` if rows of one group are independent given its effect. "
                 f"If they are not, the groups are the units, which needs their prior. {advice}"
             )
         units = (design if isinstance(design, Design) else Independent()).units(rows)
         if any(_has_own_units(g.sums @ own) for g in units.groupings if g.sign > 0):
             raise Refusal(
-                f"The log-likelihood is conditional on `{p.name}`, whose entries each belong to "
+                f"The log-likelihood is conditional on {name}, whose entries each belong to "
                 f"one unit of the design ({units.description}). Each absorbs its unit's error, so "
                 "the intervals would be far too narrow. Store the log-likelihood of each whole "
                 f"group, with its effects integrated out. {advice}"
             )
+
+
+def _arrays(
+    parameters: list[Parameter], entries: dict[str, Ints], squares: Floats
+) -> Iterator[tuple[str, Ints, Sequence[Ints]]]:
+    """What may be group effects: its name, its entries of θ, and their positions along its axes.
+
+    That is an array, however it is stored, or all the scalars that few rows inform.
+    """
+    scalars = {p.name: p.where.start for p in parameters if p.size == 1}
+    found = [
+        (f"`{p.name}`", np.r_[p.where], np.unravel_index(entries[p.name], p.shape))
+        for p in parameters
+        if p.size > 1
+    ]
+    for family, names in families(scalars).items():
+        found.append((f"`{family}`", np.array([scalars[name] for name in names]), indices(names)))
+    half = len(squares) // 2
+    rest = {
+        name: at
+        for name, at in scalars.items()
+        if np.partition(squares[:, at], half)[:half].sum() < UNINFORMED * squares[:, at].sum()
+    }
+    found.append((quoted(rest), np.array([*rest.values()]), [np.arange(len(rest))]))
+    return (own for own in found if len(own[1]) + 1 >= MIN_UNITS)
 
 
 def _splits_rows(squares: Floats, index: Ints) -> bool:

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import scipy
 
 from pymc_robust.backends.draws.quadratics import Regression
+from pymc_robust.backends.draws.rounding import independent
 from pymc_robust.backends.draws.scale import with_scale
-from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats, Ints
-from pymc_robust.numerics.draws import varies
+from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats
 from pymc_robust.numerics.frame import Frame
 
 # A direction that the data inform explains about 1 of the terms' summed variance, and the square of
@@ -34,17 +33,6 @@ ORDER_WORTH = 0.02
 CLEARLY_LESS = 1.2  # Two residual variances within this factor of each other count as equal.
 # Discrete parameters with more entries or values than this are not allowed for.
 MOST_DISCRETE, DRAWS_PER_LEVEL = 4, 10
-
-
-def independent(columns: Floats) -> Ints:
-    """A set of linearly independent columns that span the rest, to rounding error."""
-    sizes = np.minimum(
-        np.abs(columns).max(axis=0), columns.std(axis=0) / SINGLE_ROUNDING ** (2 / 3)
-    )
-    scaled = (columns - columns.mean(axis=0)) / np.where(varies(columns), sizes, np.inf)
-    triangle, order = scipy.linalg.qr(scaled / np.sqrt(len(columns)), mode="r", pivoting=True)
-    sizes = np.abs(np.diag(triangle))
-    return np.sort(order[: len(sizes)][sizes > SINGLE_ROUNDING])
 
 
 def whitened(theta: Floats) -> Floats:
@@ -126,7 +114,7 @@ class ParameterChoice:
                 return cost(new) < cost(old) - price / 1e5
             # They are two ways to write the same parameters. The one that was sampled is listed
             # first, unless the list is alphabetical, and it is usually the nearer to normal.
-            left, before = (self._roughness(own, total) for own in (new, old))
+            left, before = (self._roughness(own, sketch, total) for own in (new, old))
             if abs(left - before) > ORDER_WORTH:
                 return left < before
             if len(new) != len(old):
@@ -146,12 +134,18 @@ class ParameterChoice:
             chosen = trial if is_better(trial, chosen) else chosen
         return [*chosen]
 
-    def _roughness(self, names: frozenset[str], total: Floats) -> float:
-        """The residual variance of the log-likelihood's quadratic regression on some variables."""
+    def _roughness(self, names: frozenset[str], sketch: Floats, total: Floats) -> float:
+        """The residual variance of the log-likelihood's quadratic regression on some variables.
+
+        With too few draws for that, it is the terms' about a line. The total's would favour a
+        variable that is itself quadratic in the parameters, as R² is.
+        """
         theta = np.hstack([x for name, x in self.candidates.items() if name in names])
         theta = theta[:, independent(theta)]
         frame = Frame.whitening(theta, np.arange(theta.shape[1]))
         plain = Regression.of(frame.coordinates(theta), self.levels)
+        if not plain.curved:
+            return float(plain.residuals(sketch).var(axis=0).sum())
         return float(with_scale(plain, frame.axes, total).residuals(total).var())
 
     def _missed(self, chosen: list[str], sketch: Floats) -> str | None:

@@ -10,21 +10,22 @@ import xarray as xr
 
 from pymc_robust.backends.draws import unbounded
 from pymc_robust.backends.draws.checks import check_draws, check_surrogate
-from pymc_robust.backends.draws.choice import ParameterChoice, discrete_levels, independent
+from pymc_robust.backends.draws.choice import discrete_levels
+from pymc_robust.backends.draws.complete import check_complete
 from pymc_robust.backends.draws.log_likelihood import LogLikelihood
 from pymc_robust.backends.draws.objective import DrawsObjective
+from pymc_robust.backends.draws.parameters import read_parameters
 from pymc_robust.backends.draws.prior import effective_draws
 from pymc_robust.backends.draws.quadratics import Regression
 from pymc_robust.backends.draws.scale import Scaled
-from pymc_robust.backends.draws.supports import Bounds, Interval, Support, read_supports
+from pymc_robust.backends.draws.stated import Stated
+from pymc_robust.backends.draws.supports import Bounds, Interval, read_supports
 from pymc_robust.backends.draws.surrogate import Approximation
 from pymc_robust.backends.draws.variables import Variable
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit, fit_of, plain_posterior, stored_logp
 from pymc_robust.model.parameters import Names, Parameter
 from pymc_robust.model.provenance import made_by
-from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.budgets import MAX_PARAMETERS
-from pymc_robust.numerics.draws import varies
+from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.refusal import Refusal, quoted
 
@@ -32,11 +33,12 @@ ADVICE = "With the PyMC model as `model=`, `pmr.adjust` does this itself."
 
 
 def read_draws_fit(
-    idata: Any, likelihood: Names, design: Any, bounds: Bounds, guess: bool
+    idata: Any, likelihood: Names, design: Any, stated: Stated, guess: bool
 ) -> Fit[DrawsObjective]:
     """With `guess`, a variable that looks bounded is given those bounds, and is not refused."""
     posterior = plain_posterior(idata)
-    terms = LogLikelihood.read(idata, posterior, likelihood)
+    terms, bounds = LogLikelihood.read(idata, posterior, likelihood), stated.bounds
+    terms = replace(terms, rows=stated.weighted(terms.rows))
     if made_by(posterior.attrs):
         raise Refusal(
             "These draws are from a tempered or variational fit. Pass the model as `model=`."
@@ -49,7 +51,7 @@ def read_draws_fit(
     log_priors = sorted(log_priors, key=np.var)[:1]
     while True:
         try:
-            objective = _objective(posterior, terms, log_priors, bounds)
+            objective = _objective(posterior, terms, log_priors, bounds, stated.parameters)
             break
         except unbounded.Unbounded as refusal:
             if not guess:
@@ -57,11 +59,17 @@ def read_draws_fit(
             bounds = {**refusal.given, **refusal.guessed}
     fit = fit_of(objective, idata, posterior, posterior)
     check_surrogate(objective, objective.positions, design, ADVICE)
+    if log_priors and len(terms.arrays) == len(idata["log_likelihood"].data_vars):
+        check_complete(objective.approximation, terms, log_priors[0])
     return replace(fit, trusted=True)
 
 
 def _objective(
-    posterior: xr.Dataset, terms: LogLikelihood, log_priors: list[Floats], bounds: Bounds
+    posterior: xr.Dataset,
+    terms: LogLikelihood,
+    log_priors: list[Floats],
+    bounds: Bounds,
+    named: Names,
 ) -> DrawsObjective:
     draws, dims = _stacked(posterior, terms)
     if bad := [n for n, x in draws.items() if x.dtype.kind == "f" and not np.isfinite(x).all()]:
@@ -73,14 +81,14 @@ def _objective(
     smooth = {n: x.astype(float, copy=False) for n, x in draws.items() if _is_continuous(x)}
     fixed = {name: x for name, x in draws.items() if name not in smooth}
     levels = discrete_levels(fixed, terms.sketch[:, :-1])
-    entries, theta = _parameters(smooth, supports, levels, terms)
+    entries, theta = read_parameters(smooth, supports, levels, terms, named)
     frame = Frame.whitening(theta, np.arange(theta.shape[1]))
     z = frame.coordinates(theta)
     line, curve = Regression(z, False, levels), Regression.of(z, levels)
     variables = {
-        name: Variable.of(x, supports.get(name, Interval()), line, line)
+        name: Variable.of(x, supports.get(name, Interval()), line, line, frame.axes)
         if name in entries
-        else Variable.of(x, supports.get(name), line, curve)
+        else Variable.of(x, supports.get(name), line, curve, frame.axes)
         for name, x in smooth.items()
     }
     parameters = []
@@ -118,39 +126,6 @@ def _stacked(
 def _is_continuous(x: np.ndarray) -> bool:
     """Stan stores whole numbers as floats."""
     return x.dtype.kind == "f" and bool((x != x[0]).any() and (x != np.rint(x)).any())
-
-
-def _parameters(
-    draws: Mapping[str, Floats],
-    supports: Mapping[str, Support],
-    levels: Floats,
-    terms: LogLikelihood,
-) -> tuple[dict[str, Ints], Floats]:
-    """The entries of each variable that make up θ, and the draws of θ."""
-    entries, candidates, doubts, count = {}, {}, {}, len(levels)
-    for name, x in draws.items():
-        if x[0].size <= min(MAX_PARAMETERS, count // 4):
-            free = supports.get(name, Interval()).forward(x).reshape(count, -1)
-            free = free * varies(x.reshape(count, -1))
-            taken, varying = independent(free), varies(free).sum()
-            # A symmetric matrix repeats half of its entries. Fitted values repeat far more.
-            if 0 < varying <= 2 * len(taken):
-                entries[name], candidates[name] = taken, free[:, taken]
-                sure = name in supports or not unbounded.is_one_signed(x)
-                doubts[name] = int(varying - sure * len(taken))
-    if not (chosen := ParameterChoice(candidates, doubts, levels).made(terms.sketch)):
-        data = quoted(block.name for block in terms.rows.blocks)
-        raise Refusal(
-            f"The log-likelihood of {data} varies with none of the posterior's continuous "
-            f"variables of up to {MAX_PARAMETERS} entries ({quoted(candidates) or 'it has none'}). "
-            "Either its parameters are missing from the posterior, or each row has its own, or it "
-            "was computed for other draws."
-        )
-    theta = np.hstack([candidates[name] for name in chosen])
-    owners = np.repeat(chosen, [len(entries[name]) for name in chosen])[kept := independent(theta)]
-    check_draws(count, len(kept))
-    flat = np.concatenate([entries[name] for name in chosen])[kept]
-    return {name: flat[owners == name] for name in chosen if name in owners}, theta[:, kept]
 
 
 def _suspects(

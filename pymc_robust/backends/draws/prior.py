@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_robust.backends.draws.quadratics import Regression
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.linalg import apply, normalised, quadratic
 
 BATCHES = 20  # Batch means over this many batches measure the draws' autocorrelation.
@@ -39,7 +39,7 @@ def stored_curvature(regression: Regression, candidates: Sequence[Floats]) -> Fl
     return np.zeros((size, size))
 
 
-def unexplained_curvature(gap: Floats, z: Floats, root: Floats, places: list[slice]) -> Floats:
+def unexplained_curvature(gap: Floats, z: Floats, root: Floats, places: list[Ints]) -> Floats:
     """The part of `gap`, which is I less the known curvature, that exceeds Monte Carlo error.
 
     Left in, that error would move some widths by a tenth. Most priors are on one entry, or the same

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from pymc_robust.backends.draws.families import families
 from pymc_robust.backends.draws.log_likelihood import LogLikelihood
 from pymc_robust.backends.draws.prior import stored_curvature, unexplained_curvature
 from pymc_robust.backends.draws.quadratics import Full, Indexed, Regression
@@ -90,7 +91,11 @@ class Approximation:
     def prior(self) -> tuple[Floats, Floats]:
         """The prior's gradient at the mean, where it balances the data's, and its curvature P."""
         stored = stored_curvature(self.plain, self.log_priors)
-        gap, places = np.eye(self.frame.size) - self.sensitivity, [p.where for p in self.parameters]
+        gap, where = (
+            np.eye(self.frame.size) - self.sensitivity,
+            {p.name: p.where for p in self.parameters},
+        )
+        places = [np.r_[*(where[name] for name in own)] for own in families(where).values()]
         rest = unexplained_curvature(gap - stored, self.z, self.frame.root, places)
         return -self.gradient.intercept, stored + rest
 

@@ -20,8 +20,11 @@ NEAREST_END = 2.2
 # The log-likelihood's skewness along a variable, divided by the variable's coefficient of variation
 # about the bound, is 0 for a location, 2 for a rate and 5 for a scale. Within the first range the
 # variable is taken to be bounded. Elsewhere above the last number, it is refused only if a stretch
-# would cross the bound.
-OF_SCALE, OF_SUSPECT = (3, 8), 0.5
+# would cross the bound. A logit's coefficients reach about 1.2.
+OF_SCALE, OF_SUSPECT = (3, 8), 1.5
+# The skews of a probability's two bounds cancel. But the fourth derivative, likewise divided by the
+# square, is at least 6 near any logarithm's pole. A logit's is under 2.
+OF_POLE = 4
 
 
 class Unbounded(Refusal):
@@ -65,27 +68,46 @@ def by_likelihood(x: Floats, regression: Regression, total: Floats) -> tuple[Any
     """
     flat = x.reshape(len(x), -1)
     flat = flat[:, varies(flat)]
-    skews, found = _skews(flat, regression, total), list[tuple[Any, float]]([(None, 0)])
+    (skews, bends), found = (
+        _derivatives(flat, regression, total),
+        list[tuple[Any, float]]([(None, 0)]),
+    )
+
+    def sizes(skews: Floats, bends: Floats, distances: Floats) -> Floats:
+        pole = (bends * distances**2 > OF_POLE) & (skews >= 0)
+        return np.maximum(
+            skews * distances, np.where(pole, (OF_SUSPECT + OF_SCALE[0]) / 2, -np.inf)
+        )
+
+    means = flat.mean(axis=0)
     if is_one_signed(x):
-        found.append(((0, None), np.median(skews * flat.mean(axis=0))))
+        found.append(((0, None), np.median(sizes(skews, bends, means))))
     # Many a vector lies in these sets by chance, so they are never more than suspected.
     if np.abs(flat).max() <= 1:
-        size = np.median(-skews * (1 - flat.mean(axis=0)))
+        size = np.median(sizes(skews * np.sign(-means), bends, 1 - np.abs(means)))
         found.append(((0 if is_one_signed(x) else -1, 1), min(size, OF_SCALE[0])))
     if len(gaps := _gaps(x)):
-        size = (_skews(gaps, regression, total) * gaps.mean(axis=0)).max()
+        size = sizes(*_derivatives(gaps, regression, total), gaps.mean(axis=0)).max()
         found.append(("ordered", min(size, OF_SCALE[0])))
     return max(found, key=lambda pair: pair[1])
 
 
-def _skews(x: Floats, regression: Regression, total: Floats) -> Floats:
-    """The log-likelihood's skew along each column, over that column's sd, or 0 if it is noise."""
-    cubes = regression.residuals(((x - x.mean(axis=0)) / x.std(axis=0)) ** 3)
-    sizes = np.square(cubes).sum(axis=0).clip(1e-300)
-    slopes = total @ cubes / sizes
-    errors = np.linalg.norm(cubes * (total[:, None] - cubes * slopes), axis=0) / sizes
-    # A total that is exactly quadratic leaves only rounding error.
-    return 6 * slopes * (np.abs(slopes) > STANDARD_ERRORS * errors + 1e-6) / x.std(axis=0)
+def _derivatives(x: Floats, regression: Regression, total: Floats) -> tuple[Floats, Floats]:
+    """The log-likelihood's third and minus its fourth along each column, over minus its second.
+
+    Each is 0 if it is noise.
+    """
+    sds, left, found = x.std(axis=0), total[:, None], []
+    cubes, fourths = (regression.residuals(((x - x.mean(axis=0)) / sds) ** k) for k in (3, 4))
+    fourths -= cubes * (cubes * fourths).sum(axis=0) / np.square(cubes).sum(axis=0).clip(1e-300)
+    for powers in (cubes, fourths):
+        sizes = np.square(powers).sum(axis=0).clip(1e-300)
+        slopes = (left * powers).sum(axis=0) / sizes
+        left = left - powers * slopes
+        errors = np.linalg.norm(powers * left, axis=0) / sizes
+        # A total that is exactly quadratic leaves only rounding error.
+        found.append(slopes * (np.abs(slopes) > STANDARD_ERRORS * errors + 1e-6))
+    return 6 * found[0] / sds, -24 * found[1] / sds**2
 
 
 def _gaps(x: Floats) -> Floats:

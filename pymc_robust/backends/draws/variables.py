@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.backends.draws.quadratics import Regression
+from pymc_robust.backends.draws.scale import with_scale
 from pymc_robust.backends.draws.supports import Interval, Support
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.draws import scattered, varies
@@ -43,8 +44,13 @@ class Variable:
     determined: bool
 
     @classmethod
-    def of(cls, draws: Floats, known: Support | None, line: Regression, curve: Regression) -> Self:
-        """Use the simplest form that is exact, as `log` is for an odds ratio, or else the best."""
+    def of(
+        cls, draws: Floats, known: Support | None, line: Regression, curve: Regression, axes: Floats
+    ) -> Self:
+        """Use the simplest form that is exact, as `log` is for an odds ratio, or else the best.
+
+        A scalar may also be divided by a scale, which is one of `axes`.
+        """
         some, flat = scattered(draws[0].size)[:SOME_ENTRIES], draws.reshape(len(draws), -1)
         scales = [known] if known else [scale for scale in SCALES if scale.holds(draws)]
         samples = [
@@ -57,6 +63,10 @@ class Variable:
             for scale, sample in zip(scales, samples, strict=True)
         ]
         left, regression, support = min(forms, key=lambda form: form[0])
+        if EXACT < left < OF_DETERMINISTIC and flat.shape[1] == 1:
+            scaled = with_scale(curve, axes, samples[0][:, 0])
+            if (own := _typical(_unexplained(scaled, samples[0]))) < left:
+                left, regression, support = own, scaled, scales[0]
         if not (determined := left < OF_DETERMINISTIC):
             regression, support = line, scales[0]
         values = support.forward(draws).reshape(flat.shape)

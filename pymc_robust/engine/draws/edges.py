@@ -3,6 +3,9 @@
 Its error is the gap from the true edge to the nearest observation. That is exponential, at a rate
 that the true density at the edge sets, and the posterior has the model's rate in its place. The
 spacings of the next k observations estimate the true one, which gives the gap a Lomax distribution.
+
+That needs the true density to jump at the edge. If it falls to 0 instead, the gap is larger than
+the spacings show, and they shrink away from the edge. Such an edge is moved, but not corrected.
 """
 
 from collections.abc import Callable
@@ -16,18 +19,22 @@ from pymc_robust.designs import Units
 from pymc_robust.designs.base import MIN_UNITS
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.objective import Objective
-from pymc_robust.numerics.arrays import Bools, Floats
+from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.budgets import SEARCHED_ENTRIES
 from pymc_robust.numerics.draws import NEAR_NORMAL_SKEW, PROBE_REACH, skewness, subset
 
 # This many spacings are used, or the root of the number of rows if that is more. They may span at
 # most half of the rows.
 LEAST_SPACINGS, ROWS_PER_SPACING = 10, 2
+# The spacings' trend is tested over this many times as many, in a few groups. It shows a fading
+# density at this many standard errors, which a jump reaches in about 5% of samples.
+TREND_REACH, TREND_GROUPS, TREND_ERRORS = 5, 5, 1.65
 PROBES = 16  # This many draws are moved away from the mean, so that some cross any edge.
 # The model's density jumps at the edge if the nearest 5% of the draws lie within this share of
 # their mean gap. That share is .05 for a true jump, and .18 for a density that falls to 0.
 PILED = 0.11
 HALVINGS = 45  # Bisection steps, which find a limit of the support to near rounding error.
+FARTHEST_ROOM = 1e14  # An observation that can move so far has no limit.
 FAR = 25.0  # On the unconstrained scale, a parameter this large is practically at its bound.
 GRID = np.linspace(-12, 12, 61)  # About the draws' mean. The gap is interpolated between these.
 
@@ -42,12 +49,15 @@ class Edge:
         A sum of k spacings is a chi-square of 2k degrees of freedom.
     ratio
         How many times as far from the nearest row the corrected draws typically are.
+    fades
+        Whether the true density seems to fall to 0 there.
     """
 
     entry: int
     draws: Floats | None = None
     dof: float = np.nan
     ratio: float = np.nan
+    fades: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,9 +80,12 @@ class Edges:
         return cls(counts > 0, usable)
 
     @property
-    def corrected(self) -> Bools:
-        """The entries of θ that `moved` moves."""
-        return np.isin(np.arange(len(self.found)), [edge.entry for edge in self.usable])
+    def reasons(self) -> np.ndarray:
+        """For each entry of θ, why it is an edge that is not corrected, or empty text."""
+        reasons = np.where(self.found, "support", "").astype(object)
+        for edge in self.usable:
+            reasons[edge.entry] = "fading" * edge.fades
+        return reasons
 
     def moved(self, theta: Floats) -> Floats:
         """Draws of θ with the edges corrected."""
@@ -83,7 +96,7 @@ class Edges:
 
 
 def _corrected(
-    entry: int, gaps: Floats, nearest: Floats, to_theta: Callable[[Floats], Floats]
+    entry: int, gaps: Floats, nearest: Floats, fades: bool, to_theta: Callable[[Floats], Floats]
 ) -> Edge:
     """Corrected draws of an edge, each at its old rank.
 
@@ -96,7 +109,16 @@ def _corrected(
         return Edge(entry)
     spacings, levels = len(nearest) - 1, (np.argsort(np.argsort(-gaps)) + 0.5) / len(gaps)
     new = (nearest[-1] - nearest[0]) * (levels ** (-1 / spacings) - 1)
-    return Edge(entry, to_theta(new), 2.0 * spacings, float(np.median(new) / np.median(gaps)))
+    ratio = float(np.median(new) / np.median(gaps))
+    return Edge(entry, to_theta(new), 2.0 * spacings, ratio, fades)
+
+
+def _fades(ranks: Ints, distances: Floats) -> bool:
+    """The score test of spacings that are alike, against ones that shrink as a power of rank."""
+    logs, counts = np.log((ranks[1:] + ranks[:-1] + 1) / 2), np.diff(ranks)
+    logs -= np.average(logs, weights=counts)
+    error = np.sqrt(np.average(logs**2, weights=counts) / (counts.sum() + 1))
+    return bool(np.diff(distances) @ logs < -TREND_ERRORS * error * np.ptp(distances))
 
 
 def _in_likelihood(fit: Fit) -> list[Edge]:
@@ -121,15 +143,26 @@ def _in_likelihood(fit: Fit) -> list[Edge]:
 
 
 def _moving(objective: Objective, points: Floats, entry: int, side: int, draws: Floats) -> Edge:
-    first, second = (_limits(objective, at, entry, side, draws) for at in points)
+    (ranks, first), (_, second) = (_limits(objective, at, entry, side, draws) for at in points)
     # With covariates, where each row falls outside depends on the other parameters.
     if len(first) != len(second) or not np.allclose(first, second, 0, 1e-6 * draws.std()):
         return Edge(entry)
-    return _corrected(entry, side * (first[0] - draws), side * first, lambda x: first[0] - side * x)
+    # The trend is read on the data's scale, whatever the entry's is. A Potential has no data.
+    point = np.where(
+        np.arange(objective.size) == entry, first[0] - side * 1e-6 * draws.std(), points[0]
+    )
+    rooms = min(
+        (np.sort(_rooms(objective, point, way, objective.rows.used)) for way in (-1, 1)), key=min
+    )
+    fades = _fades(ranks, rooms[ranks] if rooms[0] < FARTHEST_ROOM / 2 else side * first)
+    gaps, nearest = side * (first[0] - draws), side * first[:-TREND_GROUPS]
+    return _corrected(entry, gaps, nearest, fades, lambda x: first[0] - side * x)
 
 
-def _limits(objective: Objective, point: Floats, entry: int, side: int, draws: Floats) -> Floats:
-    """The entry's values at which the first row, and each of the next k, leave the support."""
+def _limits(
+    objective: Objective, point: Floats, entry: int, side: int, draws: Floats
+) -> tuple[Ints, Floats]:
+    """Some `_ranks`, and the entry's values at which those rows leave the support."""
 
     def lost(distance: float) -> int:
         moved = point.copy()
@@ -147,8 +180,8 @@ def _limits(objective: Objective, point: Floats, entry: int, side: int, draws: F
             near, far = (near, middle) if lost(middle) >= count else (middle, far)
         return near
 
-    count = _spacings(lost(draws.std() * 2.0**20))
-    return point[entry] + side * np.array([reach(rank + 1) for rank in range(count + 1)])
+    ranks = _ranks(lost(draws.std() * 2.0**20))
+    return ranks, point[entry] + side * np.array([reach(rank + 1) for rank in ranks])
 
 
 def _in_prior(fit: Fit, known: list[int]) -> list[Edge]:
@@ -179,13 +212,7 @@ def _bounded(fit: Fit, entry: int, ends: Floats, own: Bools) -> Edge:
     objective, draws = fit.objective, fit.theta[:, entry]
 
     def room(value: float, side: int, point: Floats = ends[0]) -> Floats:
-        at = np.where(np.arange(len(point)) == entry, value, point)
-        near, far = np.full((2, len(own)), [[1e-14], [1e14]])
-        for _ in range(HALVINGS):
-            middle = np.sqrt(near * far)
-            lost = _outside(objective.shifted(side * middle * own), at)
-            near, far = np.where(lost, near, middle), np.where(lost, middle, far)
-        return near[own]
+        return _rooms(objective, np.where(np.arange(len(point)) == entry, value, point), side, own)
 
     bound = ends[0, entry]
     for side in (-1, 1):
@@ -196,17 +223,32 @@ def _bounded(fit: Fit, entry: int, ends: Floats, own: Bools) -> Edge:
             grid = draws.mean() - np.sign(bound) * GRID
             logs = np.log([room(value, side).min() for value in grid])
             gaps = np.exp(np.interp(-np.sign(bound) * draws, -np.sign(bound) * grid, logs))
-            nearest = np.sort(rooms)[: _spacings(len(rooms)) + 1]
-            return _corrected(entry, gaps, nearest, partial(_interpolated, logs, grid))
+            ranks, to_theta = _ranks(len(rooms)), partial(_interpolated, logs, grid)
+            rooms = np.sort(rooms)[ranks]
+            return _corrected(entry, gaps, rooms[:-TREND_GROUPS], _fades(ranks, rooms), to_theta)
     return Edge(entry)
+
+
+def _rooms(objective: Objective, point: Floats, side: int, own: Bools) -> Floats:
+    """How far each of some observations can move to one side, and stay within the support."""
+    near, far = np.full((2, len(own)), [[1 / FARTHEST_ROOM], [FARTHEST_ROOM]])
+    for _ in range(HALVINGS):
+        middle = np.sqrt(near * far)
+        lost = _outside(objective.shifted(side * middle * own), point)
+        near, far = np.where(lost, near, middle), np.where(lost, middle, far)
+    return near[own]
 
 
 def _interpolated(logs: Floats, grid: Floats, gaps: Floats) -> Floats:
     return np.interp(np.log(gaps), logs, grid)
 
 
-def _spacings(rows: int) -> int:
-    return min(max(LEAST_SPACINGS, round(rows**0.5)), rows // ROWS_PER_SPACING)
+def _ranks(rows: int) -> Ints:
+    """Those of the nearest row and the next k, and then the ends of the trend's groups."""
+    most = rows // ROWS_PER_SPACING
+    spacings = min(max(LEAST_SPACINGS, round(rows**0.5)), most)
+    further = np.linspace(spacings, min(TREND_REACH * spacings, most), TREND_GROUPS + 1)[1:]
+    return np.append(np.arange(spacings + 1), further.round().astype(np.intp))
 
 
 def _outside(objective: Objective, theta: Floats) -> Bools:

@@ -16,6 +16,7 @@ from pymc_robust.refusal import quoted, warn
 REASONS = {
     # Directions in which no sandwich exists.
     "support": "it is an edge of the support, or a constraint cuts it off",
+    "fading": "the data's density seems to fall to 0 at this edge",
     "modes": "its posterior has several modes",
     "untouched": "the data do not identify it",
     "separation": "the data push it one way without limit (separation)",
@@ -36,6 +37,7 @@ REASONS = {
     "missed": "the refits missed its target width or centre",
     "strayed": "the stretch distorts it",
     "not finite": "some of its draws are not finite",
+    "lopsided": "its interval should be longer on one side",
     "narrow": "too narrow at this learning rate",
     "unsure": "the draws do not determine it over the wider interval",
     "shape": "its posterior is far from normal, and cannot be refitted",
@@ -51,6 +53,7 @@ SERIOUS = (
     "not finite",
     "narrow",
     "support",
+    "fading",
     "tempered",
     "unsure",
     "shape",

@@ -12,6 +12,7 @@ from pymc_robust.engine.influence.small_eta import displaced, least_ratio, narro
 from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.engine.repairs import Repair
 from pymc_robust.engine.structure.problem import Problem
+from pymc_robust.engine.target.prediction import LEAST_RATIO
 from pymc_robust.engine.target.small_sample_matrix import MatrixRule
 from pymc_robust.model.provenance import stamp
 from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Bools, Floats, Ints
@@ -112,6 +113,13 @@ class Estimate:
     def leaned(self, theta: Floats) -> Floats:
         """Draws that have the `width`, made lopsided."""
         return self.leaning(theta) if self.leaning else theta
+
+    def symmetric(self) -> "Estimate":
+        """For draws that cannot be lopsided, with a caveat where their long side falls short."""
+        leans, reasons = np.abs(self.leans), self.caveats.reasons
+        short = ((1 + leans) / (1 + leans / 2) > LEAST_RATIO) & ~self.caveats.borrowed
+        caveats = replace(self.caveats, reasons=np.where(short, "lopsided", reasons))
+        return replace(self, caveats=caveats, leaning=None)
 
     @property
     def dof(self) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_robust.backends import read_fit
+from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds
 from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.engine import Estimate, Method, choose_route
@@ -37,6 +38,9 @@ def adjust(
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
+    parameters: Names = None,
+    weights: Any = None,
+    frequency: Any = None,
     method: Method = "auto",
     variational: bool = False,
     random_seed: Seed = 0,
@@ -70,6 +74,11 @@ def adjust(
     bounds : dict, optional
         With no model, the supports of bounded variables, as in `{"sigma": (0, None), "p": (0, 1),
         "cutpoints": "ordered"}`. Simplexes and Deterministics need none.
+    parameters : str or list of str, optional
+        With no model, the variables that the likelihood uses. By default they are found.
+    weights, frequency : array-like, str or dict, optional
+        With no model, the sampling weights and the counts that the stored terms were multiplied by.
+        `weights=1` says that the terms are as they were fitted, and have no weights.
     method : {"auto", "stretch", "refit"}
         "auto" stretches, and refits if that fails its check. "stretch" refuses there instead.
         The intervals' target is the same whichever is used.
@@ -110,7 +119,8 @@ def adjust(
     """
     check_workers(cores, executor)
     with working("Adjusting", progressbar):
-        fit, rng = read_fit(idata, model, likelihood, design, bounds), generator(random_seed)
+        stated = Stated(bounds, parameters, weights, frequency)
+        fit, rng = read_fit(idata, model, likelihood, design, stated), generator(random_seed)
         route = choose_route(fit, design, var_names, method, variational, rng)
     adjusted = route.draw(rng, WorkerOptions(cores, executor, progressbar))
     _warn_if_no_sandwich(adjusted.estimate)

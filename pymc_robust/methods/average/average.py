@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_robust.backends import read_fit
+from pymc_robust.backends import in_context, read_fit
+from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds, Interval
 from pymc_robust.designs import Design
 from pymc_robust.designs.columns import name_of
@@ -30,18 +31,20 @@ def average(
     quantity: str | xr.DataArray,
     *,
     by: Any = None,
+    weights: Any = None,
     design: Design | None = None,
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
+    parameters: Names = None,
+    frequency: Any = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
 ) -> xr.DataTree:
     """Estimate a population's mean of a per-row quantity, such as an average treatment effect.
 
     The mean of the rows' draws is that of the rows that happened to be sampled. This adds how it
-    would vary with other rows, and corrects the parameters' part as `adjust` does. The rows count
-    by the model's sampling and frequency weights.
+    would vary with other rows, and corrects the parameters' part as `adjust` does.
 
     Parameters
     ----------
@@ -53,7 +56,11 @@ def average(
     by : array-like or str, optional
         Each row's subgroup, in any form that `Clustered` takes. A table, or a list of names,
         crosses several.
-    design, likelihood, model, bounds
+    weights : array-like, str or number, optional
+        How much of the population each row stands for, such as its sampling weight or its number
+        of trials. A row's `frequency` multiplies it. By default, the model's sampling weights. A
+        fit with no model needs them, or `weights=1` if there are none.
+    design, likelihood, model, bounds, parameters, frequency
         As for `adjust`.
     random_seed : int or Generator, optional
         For the part that the sampling of rows adds.
@@ -80,10 +87,17 @@ def average(
     ['gain[high]', 'gain[low]']
     """
     check_design(design)
-    fit, rng = read_fit(idata, model, likelihood, design, bounds), generator(random_seed)
+    model, rng = in_context(model), generator(random_seed)
+    stated = Stated(bounds, parameters, weights if model is None else None, frequency)
+    fit = read_fit(idata, model, likelihood, design, stated)
+    if model is None and weights is None and frequency is None:
+        raise Refusal(
+            "A fit with no model does not say how much each row counts. Pass the sampling weights "
+            "that it was fitted with as `weights`, or `weights=1` if there were none."
+        )
     fit.refuse_dropped(design)
     units = read_units(fit.structure, design)
-    population = Population.of(fit, quantity, by, units)
+    population = Population.of(fit, quantity, by, None if model is None else weights, units)
     name, plain = population.name, population.averages
     if not varies(plain).all():
         raise Refusal(

@@ -46,11 +46,12 @@ class Population:
     greatest: float
 
     @classmethod
-    def of(cls, fit: Fit, quantity: Any, by: Any, units: Units) -> Self:
-        """Read a variable's name, or a DataArray of draws."""
+    def of(cls, fit: Fit, quantity: Any, by: Any, weights: Any, units: Units) -> Self:
+        """Read a variable's name, or a DataArray of draws. Any `weights` replace the rows' own."""
         name, dims, batches = _read(fit, quantity)
         first = next(batches)
         own, where, positions = _located(fit.objective.rows, name, first.shape[1:], dims, units)
+        own = own if weights is None else _reweighted(own, weights)
         codes, labels = _subgroups(own, by)
         if len(labels) > len(fit.theta) // SAMPLES_PER_PARAMETER:
             raise Refusal(
@@ -166,6 +167,16 @@ def _located(
     if lost := places.size - len(np.unique(found[0][2])):
         warn(f"{lost} rows of `{name}` have no observed outcome, and are left out of the average.")
     return found[0]
+
+
+def _reweighted(rows: Rows, given: Any) -> Rows:
+    weights = rows.weights(given, "weights")
+    if len(deleted := np.flatnonzero((weights > 0) & (rows.weight == 0))) and np.ptp(weights):
+        raise Refusal(
+            f"The model deletes {rows.describe(deleted)} by a weight of 0, so they belong to no "
+            "unit of the design. Give them 0 in `weights` too."
+        )
+    return replace(rows, weight=weights * (rows.weight > 0))
 
 
 def _subgroups(rows: Rows, by: Any) -> tuple[Ints, pd.Index]:

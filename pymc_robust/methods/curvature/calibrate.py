@@ -193,7 +193,7 @@ def _fitted(
         random_seed=seed,
     )
     problem = result.problem
-    statuses = StretchRoute.of(result).reporting(fit.objective.derived).statuses()
+    statuses = StretchRoute.of(result.symmetric()).reporting(fit.objective.derived).statuses()
     stretch = (
         matched_stretch(result) if is_matching(design) else sandwich_stretch(result, jackknife)
     )

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_robust.backends import read_fit
+from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds
 from pymc_robust.designs import Design
 from pymc_robust.designs.small_sample import MIN_DATA_SHARE
@@ -31,6 +32,9 @@ def diagnose(
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
+    parameters: Names = None,
+    weights: Any = None,
+    frequency: Any = None,
     method: Method = "auto",
     variational: bool = False,
     random_seed: Seed = 0,
@@ -40,10 +44,11 @@ def diagnose(
 
     Parameters
     ----------
-    idata, design, var_names, likelihood, model, bounds, method, variational, random_seed
+    idata, design, var_names, likelihood, model, method, variational, random_seed
         As for `adjust`, so that both can be given the same arguments. `var_names` also picks the
-        variables to show. By default they are the parameters and the Deterministics. With no
-        model, a variable that looks bounded is taken to be so, and needs no `bounds`.
+        variables to show. By default they are the parameters and the Deterministics.
+    bounds, parameters, weights, frequency
+        As for `adjust`, but a variable that looks bounded is taken to be so.
     progressbar : bool
         Whether to show a clock while the work is slow.
 
@@ -67,7 +72,8 @@ def diagnose(
     """
     check_design(design)
     with working("Diagnosing", progressbar):
-        fit = read_fit(idata, model, likelihood, design, bounds, guess_bounds=True)
+        stated = Stated(bounds, parameters, weights, frequency)
+        fit = read_fit(idata, model, likelihood, design, stated, guess_bounds=True)
         if var_names is not None:
             fit = replace(fit, reported=tuple(as_names(var_names, "var_names")))
         route = choose_route(fit, design, var_names, method, variational, random_seed)

@@ -9,12 +9,12 @@ import xarray as xr
 
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import positive_eta, read_pymc_fit
-from pymc_robust.designs import Design, Independent, Units
-from pymc_robust.designs.kernels import Identity, WithinStrata
+from pymc_robust.designs import Design, Grouping, Independent, Units
 from pymc_robust.methods.loo.exact import SteppingStones
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import CALIBRATED, made_by, stamp
+from pymc_robust.model.scored import Scored
 from pymc_robust.model.units import read_units
 from pymc_robust.model.view import storable
 from pymc_robust.numerics.arrays import Floats, Seed
@@ -92,11 +92,10 @@ def loo(
     check_workers(cores, executor)
     _refuse_corrected(idata)
     fit = read_pymc_fit(idata, model, likelihood)
-    eta, units = positive_eta(fit.objective), _units(fit, design)
+    eta, (units, grouping) = positive_eta(fit.objective), _units(fit, design)
     if fit.logp is None:
         _check_spread(fit)
-    grouping, rows = units.groupings[0], fit.objective.rows
-    sums = grouping.sums
+    rows, sums = fit.objective.rows, grouping.sums
     # A sampling weight says how many units of the population this one's score stands for.
     weights = (sums @ (rows.weight * rows.frequency)) / (sums @ rows.frequency)
     terms = np.empty((len(grouping), len(fit.theta)))
@@ -129,15 +128,15 @@ def loo(
     # By these, `compare` can tell whether two results score the same rows.
     totals = sums @ (rows.frequency * fit.objective.outcome_totals())
     columns = zip(("elpd_i", "p_loo_i", "pareto_k"), scores[repeated].T, strict=True)
-    result = TemperedLOO.of(
-        xr.Dataset(
-            {name: ("unit", values) for name, values in columns}
-            | {"outcome_total": ("unit", totals[repeated])},
-            {"unit": storable(grouping.labels)[repeated]},
-            stamp("loo", units.description, eta=eta, draws=len(fit.theta), refitted=refitted)
-            | {"independent_rows": int(units.independent_rows)},
-        )
+    dataset = xr.Dataset(
+        {name: ("unit", values) for name, values in columns}
+        | {"outcome_total": ("unit", totals[repeated])},
+        {"unit": storable(grouping.labels)[repeated]},
+        stamp("loo", units.description, eta=eta, draws=len(fit.theta), refitted=refitted)
+        | {"independent_rows": int(units.independent_rows)},
     )
+    result = TemperedLOO.of(Scored(rows, grouping.index, grouping.copies).added_to(dataset))
+    result.rows = rows
     if rows.has("downweighted"):
         warn(
             "A downweighted density is not normalised, so this score is too high. Do not compare "
@@ -164,14 +163,14 @@ def _refuse_corrected(idata: Any) -> None:
         )
 
 
-def _units(fit: Fit[PyMCObjective], design: Design | None) -> Units:
+def _units(fit: Fit[PyMCObjective], design: Design | None) -> tuple[Units, Grouping]:
+    """The design's units, and the parts of the data that are left out."""
     fit.objective.rows.refuse_joint("left out")
     # Group effects allow leaving out one row, but terms that use other rows' values do not.
     linked = any(block.linked for block in fit.objective.rows.blocks)
     design = Independent() if design is None and not linked else design
     units = read_units(fit.structure, design)
-    grouping, *others = units.groupings
-    if others or not isinstance(grouping.weights, Identity | WithinStrata):
+    if (grouping := units.separate) is None:
         raise Refusal(
             f"Assuming {units.description}, a unit that is left out still depends on those that "
             "are kept, so its score would be too high. Pass `pmr.Clustered` with one set of blocks "
@@ -187,7 +186,7 @@ def _units(fit: Fit[PyMCObjective], design: Design | None) -> Units:
             f"{len(grouping):,} units by {len(fit.theta):,} draws are over the limit of "
             f"{RESULT_CELLS:,} values. Thin the draws: `idata.sel(draw=slice(None, None, 4))`."
         )
-    return units
+    return units, grouping
 
 
 def _check_spread(fit: Fit[PyMCObjective]) -> None:

@@ -7,16 +7,24 @@ import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
+from pymc_robust.designs.rows import Rows
 from pymc_robust.model.view import View
 from pymc_robust.numerics.importance import good_k
 
 
 @dataclass(kw_only=True, repr=False)
 class TemperedLOO(ELPDDataLOO, View):
-    """ArviZ's result of cross-validation, as a view of `dataset`, which netCDF can hold."""
+    """ArviZ's result of cross-validation, as a view of `dataset`, which netCDF can hold.
+
+    Attributes
+    ----------
+    rows
+        The model's rows with its named data, for the design of `compare`. They are not saved.
+    """
 
     method = "loo"
     dataset: xr.Dataset
+    rows: Rows | None = None
 
     @classmethod
     def of(cls, dataset: xr.Dataset) -> Self:

@@ -16,7 +16,6 @@ from pymc_robust.backends.pymc.reading.bambi import is_bambi
 from pymc_robust.designs import Design, Grouping, Units
 from pymc_robust.designs.base import group
 from pymc_robust.designs.columns import as_pandas
-from pymc_robust.designs.kernels import Identity, WithinStrata
 from pymc_robust.designs.rows import Block
 from pymc_robust.methods.predictive.left_out import LeftOut, check_rows
 from pymc_robust.methods.predictive.noise import Noise, described, trimmed
@@ -205,8 +204,8 @@ def _blocks(objective: PyMCObjective, var_names: Names) -> list[Block]:
 
 def _left_out_together(fit: Fit, units: Units, level: float) -> Grouping:
     """The design's units, or single rows if the units have their own effects."""
-    (grouping, *others), rows = units.groupings, fit.objective.rows
-    if others or not isinstance(grouping.weights, Identity | WithinStrata):
+    grouping, rows = units.separate, fit.objective.rows
+    if grouping is None:
         raise Refusal(
             f"Assuming {units.description}, a new row depends on the fitted ones, and a unit that "
             "is left out depends on the rest. Predictions serve independent rows, and new clusters "

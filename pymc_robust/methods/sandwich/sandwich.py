@@ -5,6 +5,7 @@ from typing import Any, Literal
 import xarray as xr
 
 from pymc_robust.backends import read_fit
+from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds
 from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.engine import Status, StretchRoute, estimate, prepare
@@ -22,6 +23,9 @@ def sandwich(
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
+    parameters: Names = None,
+    weights: Any = None,
+    frequency: Any = None,
     at: Literal["posterior", "mle"] = "posterior",
     jackknife: bool = True,
     variational: bool = False,
@@ -32,8 +36,10 @@ def sandwich(
 
     Parameters
     ----------
-    idata, design, var_names, likelihood, model, bounds, variational, random_seed
+    idata, design, var_names, likelihood, model, variational, random_seed
         As for `adjust`.
+    bounds, parameters, weights, frequency
+        As for `adjust`, with no model.
     at : {"posterior", "mle"}
         "posterior" gives the covariance that `adjust` aims at, with the prior's share. "mle" gives
         the textbook D⁻¹VD⁻¹ at the likelihood's maximum, with no prior.
@@ -72,7 +78,8 @@ def sandwich(
     if at not in ("posterior", "mle"):
         raise Refusal(f'`at` must be "posterior" or "mle", but got {at!r}.')
     with working("Estimating the sandwich", progressbar):
-        fit = read_fit(idata, model, likelihood, design, bounds)
+        stated = Stated(bounds, parameters, weights, frequency)
+        fit = read_fit(idata, model, likelihood, design, stated)
         found = estimate(
             fit if at == "mle" else prepare(fit, design),
             design,

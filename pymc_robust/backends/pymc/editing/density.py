@@ -18,13 +18,14 @@ class DensityRV(SymbolicRandomVariable):
 
     Attributes
     ----------
-    term_kind, linked
-        As `Block.kind` and `Block.linked`.
+    term_kind, linked, loss
+        As in `Block`.
     """
 
     density: Any
     term_kind: Kind
     linked: bool
+    loss: str
 
     def __eq__(self, other: Any) -> bool:
         return super().__eq__(other) and self.density is other.density
@@ -45,6 +46,7 @@ def density_rv(
     parents: Sequence[Variable],
     kind: Kind = "density",
     linked: bool = False,
+    loss: str = "",
 ) -> TensorVariable:
     """A variable that draws as `draw`, with the log density `terms` at the placeholder `value`.
 
@@ -58,7 +60,7 @@ def density_rv(
     inner = [variable.type() for variable in (draw, *plain)]
     ndim_supp = max(draw.ndim - terms.ndim, 0)
     op = DensityRV(inputs=inner, outputs=[inner[0].copy()], ndim_supp=ndim_supp)
-    op.density, op.term_kind, op.linked = density.freeze(), kind, linked
+    op.density, op.term_kind, op.linked, op.loss = density.freeze(), kind, linked, loss
     op._print_name = (title, f"\\operatorname{{{title}}}")
     return op(draw, *plain)
 

@@ -46,16 +46,34 @@ def is_split(dist: TensorVariable) -> bool:
     return _series_rule(dist) is not None or is_joint(dist)
 
 
-def pointwise_logp(
-    dist: TensorVariable, value: TensorVariable, how: Conditioning | None = None
-) -> TensorVariable:
-    """The log density of `value`, or of each of its rows given those before it.
+def pointwise_logp(dist: TensorVariable, value: TensorVariable) -> TensorVariable:
+    """The log density of `value`, or of each of its rows given those before it."""
+    if not is_joint(dist):
+        return (_series_rule(dist) or pm.logp)(dist, value)
+    errors, sds = _whitened(dist, value, None)
+    if isinstance(_op(dist), MvStudentTRV):
+        return _placed(_t_terms(dist, errors**2), sds, value, None)
+    return _placed(_normal_terms(errors**2), sds, value, None)
 
-    By default a joint variable's rows are taken as they stand. The terms keep their places.
+
+def conditioned_logp(
+    dist: TensorVariable, value: TensorVariable, how: Conditioning
+) -> list[TensorVariable]:
+    """A joint variable's terms, each in its row's place. A t has a second set, which is prior.
+
+    A t is a normal whose precision was drawn once. No number of rows shows how that draw varies,
+    and the first few would carry all of its influence. So the rows are normal given its posterior
+    mean, and the rest of the density counts as its prior.
     """
-    if is_joint(dist):
-        return _joint(dist, value, how)
-    return (_series_rule(dist) or pm.logp)(dist, value)
+    errors, sds = _whitened(dist, value, how)
+    squares = errors**2
+    if not isinstance(_op(dist), MvStudentTRV):
+        return [_placed(_normal_terms(squares), sds, value, how)]
+    nu = dist.owner.inputs[2].squeeze()
+    precision = (nu + squares.shape[0]) / (nu + squares.sum())
+    terms = _normal_terms(precision * squares) + pt.log(precision) / 2
+    rest = _t_terms(dist, squares) - terms
+    return [_placed(terms, sds, value, how), _placed(rest, sds / sds, value, how)]
 
 
 def _op(dist: TensorVariable) -> Any:
@@ -110,16 +128,21 @@ def _whitened(dist: TensorVariable, value: TensorVariable, how: Conditioning | N
     return [pt.linalg.solve_triangular(root, errors, lower=True, b_ndim=1), pt.diagonal(root)]
 
 
-def _joint(dist: TensorVariable, value: TensorVariable, how: Conditioning | None) -> TensorVariable:
-    errors, sds = _whitened(dist, value, how)
-    squares = errors**2
-    if isinstance(_op(dist), MvStudentTRV):
-        nu = dist.owner.inputs[2].squeeze()
-        dof, earlier = nu + pt.arange(errors.shape[0]), nu + pt.cumsum(squares) - squares
-        terms = pt.gammaln((dof + 1) / 2) - pt.gammaln(dof / 2) - pt.log(np.pi * earlier) / 2
-        terms -= (dof + 1) / 2 * pt.log1p(squares / earlier)
-    else:
-        terms = -(squares + np.log(2 * np.pi)) / 2
+def _normal_terms(squares: TensorVariable) -> TensorVariable:
+    return -(squares + np.log(2 * np.pi)) / 2
+
+
+def _t_terms(dist: TensorVariable, squares: TensorVariable) -> TensorVariable:
+    nu = dist.owner.inputs[2].squeeze()
+    dof, earlier = nu + pt.arange(squares.shape[0]), nu + pt.cumsum(squares) - squares
+    terms = pt.gammaln((dof + 1) / 2) - pt.gammaln(dof / 2) - pt.log(np.pi * earlier) / 2
+    return terms - (dof + 1) / 2 * pt.log1p(squares / earlier)
+
+
+def _placed(
+    terms: TensorVariable, sds: TensorVariable, value: TensorVariable, how: Conditioning | None
+) -> TensorVariable:
+    """The whitened errors' terms as those of the rows."""
     # A factorisation that failed is NaN throughout.
     terms = pt.switch(sds > 0, terms - pt.log(sds), -np.inf)
     return pt.atleast_Nd(terms[np.argsort(how.order)] if how else terms, n=value.ndim)

@@ -18,7 +18,7 @@ from pymc_robust.backends.pymc.editing.scaled import base_of
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.interpreting.derivatives import is_discrete
 from pymc_robust.backends.pymc.interpreting.program import Program
-from pymc_robust.backends.pymc.reading.graph import prepared
+from pymc_robust.backends.pymc.reading.differentiable import prepared
 from pymc_robust.designs.rows import Block
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal, quoted

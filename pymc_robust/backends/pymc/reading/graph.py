@@ -7,26 +7,17 @@ from typing import Any
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs_by_values
+from pymc.logprob.utils import replace_rvs_by_values
 from pymc.model import BaseModel
-from pymc.pytensorf import rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.gradient import disconnected_grad
 from pytensor.graph import (
-    Apply,
-    FunctionGraph,
     Variable,
     ancestors,
     graph_inputs,
     graph_replace,
     rewrite_graph,
 )
-from pytensor.graph.basic import Constant
-from pytensor.graph.rewriting.basic import out2in
-from pytensor.scalar import Add, Mul, Pow, Sqrt, Sub
-from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.rewriting.linalg.solvers import batched_vector_b_solve_to_matrix_b_solve
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorVariable
@@ -34,6 +25,7 @@ from pytensor.xtensor.type import XTensorVariable
 from pymc_robust.backends.pymc.editing.density import tensor
 from pymc_robust.backends.pymc.editing.pointwise import (
     Conditioning,
+    conditioned_logp,
     is_joint,
     is_split,
     pointwise_logp,
@@ -49,7 +41,8 @@ from pymc_robust.backends.pymc.interpreting.derivatives import (
     scores_program,
     without_compiler,
 )
-from pymc_robust.backends.pymc.interpreting.program import Program, inline
+from pymc_robust.backends.pymc.interpreting.program import Program
+from pymc_robust.backends.pymc.reading.differentiable import prepared
 from pymc_robust.backends.pymc.reading.likelihood import find_imputed, find_inputs
 from pymc_robust.refusal import Refusal, quoted
 
@@ -278,16 +271,21 @@ class Graph:
         )
 
     def _log_densities(self, variables: list[Variable]) -> list[Variable]:
+        """Each variable's terms, and then any parts of the joint ones that count as prior."""
         rvs = [variable for variable in variables if variable in self._stand_in]
         densities = transformed_conditional_logp(
             rvs, rvs_to_values=self._stand_in, rvs_to_transforms=self.transforms
         )
         found = dict(zip(rvs, densities, strict=True))
         others = {variable: variable for variable in variables if variable not in found}
+        further: list[Variable] = []
         for rv, (base, factors) in self._bases.items():
             if is_split(base):
-                terms = pointwise_logp(base, tensor(self._stand_in[rv]), self._orders.get(rv.name))
-                others[rv] = factors.apply(terms) if factors else terms
+                value, how = tensor(self._stand_in[rv]), self._orders.get(rv.name)
+                parts = conditioned_logp(base, value, how) if how else [pointwise_logp(base, value)]
+                others[rv], *rest = (factors.apply(x) if factors else x for x in parts)
+                further += [x.sum() for x in rest]
+        others |= {term: term for term in further}
         if others:
             values = self.by_value(list(others.values()), list(self._stand_in))
             found.update(zip(others, values, strict=True))
@@ -299,7 +297,7 @@ class Graph:
                 count = rv.owner.inputs[1].sum()
                 filler = pt.full((count,), self._stand_in[seen][0], dtype=rv.dtype)
                 fillers.append((self._stand_in[rv], filler))
-        return graph_replace([found[variable] for variable in variables], fillers, strict=False)
+        return graph_replace([found[v] for v in (*variables, *further)], fillers, strict=False)
 
     def lower(self, outputs: Sequence[Variable]) -> list[Variable]:
         """Turn expressions of the model's values into plain tensors of this graph's inputs."""
@@ -345,38 +343,3 @@ def _tensors(
     if not any(isinstance(v, XTensorVariable) for v in ancestors(outputs)):
         return outputs
     return lower_dims(graph_replace(outputs, named, strict=False))
-
-
-@without_compiler
-def prepared(factors: list[Variable]) -> list[Variable]:
-    """Make log densities safe to differentiate, and minus infinity at invalid parameters."""
-    floats = [pt.as_tensor(factor).astype("float64") for factor in factors]
-    graph = FunctionGraph(outputs=floats, clone=True, copy_inputs=False)
-    inline(graph)
-    out2in(local_check_parameter_to_ninf_switch).rewrite(graph)
-    rewrite_pregrad(graph)
-    # A multivariate normal would otherwise solve for its rows one by one.
-    out2in(batched_vector_b_solve_to_matrix_b_solve).rewrite(graph)
-    for node in graph.toposort():
-        if _is_root(node):
-            # Where a predictor such as a dose is 0, its root is 0 whatever the parameters are. The
-            # chain rule would multiply 0 by infinity there.
-            root = node.clone().out
-            graph.replace(
-                node.out, pt.switch(pt.eq(node.inputs[0], 0), disconnected_grad(root), root)
-            )
-        # Counts would otherwise be converted again at every θ.
-        if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Mul | Add | Sub):
-            for i, v in enumerate(node.inputs):
-                if is_discrete(v) and node.out.dtype == "float64" and not isinstance(v, Constant):
-                    graph.change_node_input(node, i, v.astype("float64"), check=False)
-    return list(graph.outputs)
-
-
-def _is_root(node: Apply) -> bool:
-    """Whether a node raises an array to a power that may be under 1."""
-    if not isinstance(getattr(node.op, "scalar_op", None), Sqrt | Pow):
-        return False
-    base, *exponent = node.inputs
-    whole = any(isinstance(v, Constant) and (v.data >= 1).all() for v in exponent)
-    return not (whole or all(base.type.broadcastable))

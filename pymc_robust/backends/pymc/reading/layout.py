@@ -72,9 +72,9 @@ def read_rows(
         op = getattr(base.owner, "op", None)
         kind: Any = getattr(op, "term_kind", "density")
         block = _block(model, variable, shape, term_dims)
-        linked = getattr(op, "linked", False)
+        block = replace(block, linked=getattr(op, "linked", False), loss=getattr(op, "loss", ""))
         joint, scaled = variable in graph.joint, factors is not None
-        blocks.append(replace(block, kind=kind, linked=linked, scaled=scaled, joint=joint))
+        blocks.append(replace(block, kind=kind, scaled=scaled, joint=joint))
         eta, *pair = evaluate(lower_dims(list(factors))) if factors else Factors()
         etas.append(check_eta_value(eta) * source.tempering)
         weights.append([_by_term(block, values) for values in pair])
