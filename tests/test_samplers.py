@@ -78,5 +78,5 @@ def test_a_tempered_fit_with_missing_values():
     imputed = robust.posterior["y_unobserved"].values
     np.testing.assert_array_equal(robust.posterior["y"][..., ::10], imputed)
     assert (imputed - robust.posterior["mean"].values[..., ::10]).std() == pytest.approx(
-        ols.scale**0.5, rel=0.05
+        np.sqrt(np.mean(robust.posterior["sigma"].values ** 2)), rel=0.02
     )

@@ -5,14 +5,18 @@ too small as well. So its interval misses on one side. Fewer degrees of freedom 
 they widen the other samples, on both sides. The long side is extended instead, by the skewness of
 the estimate, as in an Edgeworth expansion, and only as far as the model is shown to be wrong.
 
+Two things make a contrast lopsided: its terms' influences lie mostly on one side, and the model
+itself expects them to be skewed. The second leaves out the coefficients of a normal mean.
+
 References
 ----------
 Hall (1992). On the removal of skewness by transformation. Journal of the Royal Statistical Society
 B 54.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,32 +29,91 @@ from pymc_robust.numerics.draws import spread_over
 ONE_SIDED = (0.08, 0.18)
 # A term whose score has a smaller cosine with a contrast informs it only by Monte Carlo error.
 LEAST_COSINE = 0.05
-MOST_TERMS = 20_000  # They give that measure to about 0.003.
+# It also comes in between these skewnesses of one term's influence under the model. A normal scale
+# has 2.8, and a Poisson rate of 10 has 0.3. Monte Carlo error gives a normal mean up to 0.1.
+MODEL_SKEW = (0.15, 0.3)
+MOST_TERMS = 20_000  # They give the first measure to about 0.003.
 MOST_TERM_SKEW = 3  # A normal scale's influences have 2.8. Beyond it, the units' steps decide.
 # From this skewness of the estimate on, the long side is longer by `MOST_LEAN` times the short one.
 # Of those that were tried on real populations, this pair covered at the least width.
 FULL_SKEW, MOST_LEAN = 0.5, 2
+# A slight lean moves both ends, as the Edgeworth expansion does. From about this one on, it mostly
+# extends the long side.
+SLIGHT_LEAN = 0.5
 CHANCE_ERRORS = 2  # A right model's variance ratio is rarely above 1 by more standard errors.
+# Along what is added, the log of the curvature changes by at most this. A scale then gains a factor
+# of 2.7. That binds only with about five units, where the t interval spans a factor of 5 already.
+MOST_BEND = 2
+
+
+class Sides(NamedTuple):
+    """The terms' evidence on some contrasts, with one entry each.
+
+    Attributes
+    ----------
+    side
+        How clearly the long side is up (1) or down (−1).
+    skew, third
+        The influences' skewness towards it, and the log-likelihood's third derivative.
+    count
+        How many terms inform the contrast, times the learning rate.
+    """
+
+    side: Floats
+    skew: Floats
+    third: Floats
+    count: Floats
+
+
+def expected_skew(third: float, curvature: float, slope: float, count: float) -> float:
+    """How far the model itself expects skewed influences, from 0 to 1.
+
+    `slope` is the regression of the units' curvatures on their scores. With it, Bartlett's third
+    identity gives a skewness that no transform of the parameter changes. But one unit of high
+    leverage can decide that slope, so the third derivative must show the skew too.
+    """
+    least = min(abs(third), abs(3 * curvature * slope - third))
+    return float(np.interp(least * np.sqrt(count / curvature**3), MODEL_SKEW, [0, 1]))
 
 
 @dataclass(frozen=True)
 class Terms:
-    """Some terms' scores, each for one copy, and how many copies each has."""
+    """Some terms' scores, each for one copy, and how many copies each has.
+
+    Attributes
+    ----------
+    third
+        From contrasts (columns) to the log-likelihood's third derivative along each.
+    size
+        The learning rate, times how many terms each of these stands for.
+    """
 
     scores: Floats
     copies: Floats
+    third: Callable[[Floats], Floats]
+    size: float
 
     @classmethod
-    def of(cls, scores: Floats, rows: Rows, free: Floats, others: Floats | None = None) -> Self:
+    def of(
+        cls,
+        scores: Floats,
+        rows: Rows,
+        free: Floats,
+        third: Callable[[Floats], Floats],
+        eta: float,
+        others: Floats | None = None,
+    ) -> Self:
         """From all the rows' scores, in the directions that `free` keeps, and any `others`."""
-        some = np.flatnonzero(rows.used & (not rows.has("loss")))
-        some = some[spread_over(len(some), MOST_TERMS)]
+        used = np.flatnonzero(rows.used)
+        some = used[spread_over(len(used), MOST_TERMS)]
         copies, others = rows.frequency[some], free[:0] if others is None else others
         scores = np.vstack([scores[some] / copies[:, None] @ free, others])
-        return cls(scores, np.append(copies, np.ones(len(others))))
+        return cls(
+            scores, np.append(copies, np.ones(len(others))), third, eta * len(used) / len(some)
+        )
 
-    def sides(self, contrasts: Floats) -> tuple[Floats, Floats]:
-        """For each contrast: how far its long side is up (1) or down (−1), and its skewness."""
+    def sides(self, contrasts: Floats) -> Sides:
+        """What the terms show of each contrast (columns)."""
         along = self.scores @ contrasts
         squares = along**2
         others = LEAST_COSINE**4 * np.square(np.einsum("ij,ij->i", self.scores, self.scores))
@@ -63,13 +126,26 @@ class Terms:
         # The long tail must lie on the other side from the bulk.
         side = -np.sign(bulk)
         skew = (side * skew * np.sqrt(count)).clip(0, MOST_TERM_SKEW)
-        return side * np.interp(np.abs(bulk), ONE_SIDED, [0, 1]) * skew.clip(max=1), skew
+        side *= np.interp(np.abs(bulk), ONE_SIDED, [0, 1]) * skew.clip(max=1)
+        third = np.zeros(len(side))
+        if side.any():
+            third[side != 0] = np.nan_to_num(
+                self.third(contrasts[:, side != 0]), posinf=0, neginf=0
+            )
+        return Sides(side, skew, third, count * self.size)
 
 
-def lean(skew: Floats, excess: Floats, dof: Floats) -> Floats:
+def lean(skew: Floats, excess: Floats, dof: Floats, bend: Floats) -> Floats:
     """By what share of the short side the long side is longer, with the sign of its direction.
 
-    `skew` is that of the estimate, and `excess` its variance over the model's own.
+    `skew` is that of the estimate, and `excess` its variance over the model's own. `bend` is how
+    much the log of the curvature changes over the short side.
     """
-    wrong = 1 - (1 + CHANCE_ERRORS * np.sqrt(2 / dof)) / excess.clip(1e-300)
-    return MOST_LEAN * skew / FULL_SKEW * wrong.clip(0)
+    wrong = 1 - ((1 + CHANCE_ERRORS * np.sqrt(2 / dof)) / excess.clip(1e-100)) ** 2
+    most = MOST_BEND / bend.clip(1e-300)
+    return (MOST_LEAN * skew / FULL_SKEW * wrong.clip(0)).clip(-most, most)
+
+
+def lengthening(leans: Floats) -> Floats:
+    """A lopsided interval's length over the symmetric one's. Its short side keeps 80% or more."""
+    return 1 + leans**2 / (np.abs(leans) + SLIGHT_LEAN) / 2

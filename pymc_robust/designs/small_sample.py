@@ -21,7 +21,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pymc_robust.designs.base import Grouping, Units
-from pymc_robust.designs.lopsided import FULL_SKEW, Terms
+from pymc_robust.designs.lopsided import FULL_SKEW, Sides, Terms, expected_skew
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.refusal import Refusal
 
@@ -155,8 +155,9 @@ class Precision(NamedTuple):
         interval is lopsided.
     rows
         How many equal rows would inform the contrast as unevenly.
-    skew
-        The skewness of the estimate, as far as it makes the interval lopsided.
+    skew, bend
+        The skewness of the estimate, as far as it makes the interval lopsided, and the rate at
+        which the log of the curvature then changes.
     """
 
     bias: Floats
@@ -165,6 +166,7 @@ class Precision(NamedTuple):
     dof: Floats
     rows: Floats
     skew: Floats
+    bend: Floats
 
 
 @dataclass(frozen=True)
@@ -190,21 +192,28 @@ class SmallSample:
 
         Clustering in several ways has the mean bias of its ways, and the worst of the rest.
         """
-        none = np.zeros(contrasts.shape[1])
-        sides, term_skews = self.terms.sides(contrasts) if self.terms else (none, none)
-        ways = [_one_way(*way, contrasts.T, sides) for way in self._ways(1)]
+        seen = self.terms.sides(contrasts) if self.terms else None
+        ways = [_one_way(*way, contrasts.T, seen) for way in self._ways(1)]
         found = np.reshape(ways, (len(ways), -1, len(_OneWay._fields)))
-        bias, *rest, skews = found.transpose(2, 0, 1)
+        bias, *rest, skews, sides, bends = found.transpose(2, 0, 1)
         working, capped, expected, rows = np.min(rest, axis=1)
         expected = np.maximum(working, expected.clip(max=self.units.dof))
-        skew = np.maximum(term_skews / np.sqrt(expected + 1), skews.max(axis=0))
+        skew = np.maximum((seen.skew if seen else 0) / np.sqrt(expected + 1), skews.max(axis=0))
+        sides = sides.mean(axis=0)
         with np.errstate(divide="ignore"):
             capped, expected = (
                 np.maximum(1 / x + self.units.caution, 1 / self.units.most_dof)
                 for x in (capped, expected)
             )
             dofs = 1 / capped, 1 / (capped + np.abs(sides) * (expected - capped))
-        return Precision(bias.mean(axis=0), working, *dofs, rows, sides * skew.clip(max=FULL_SKEW))
+        return Precision(
+            bias.mean(axis=0),
+            working,
+            *dofs,
+            rows,
+            sides * skew.clip(max=FULL_SKEW),
+            bends.max(axis=0),
+        )
 
     def of_network(self, contrasts: Floats, bias: Floats) -> Floats:
         """The variances where units overlap, given their `Precision.bias`.
@@ -212,8 +221,8 @@ class SmallSample:
         Under the working model the nodes' sum is over twice too large, and under node effects it is
         about right. Subtracting that excess, as the pairs estimate it, is unbiased under both.
         """
-        (nodes, *_, of_nodes), (pairs, *rest, of_pairs) = *self._ways(1), *self._ways(-1)
-        own = _one_way(pairs, *rest, of_pairs, contrasts.T, 0 * bias)
+        [(nodes, _, _, of_nodes)], [(pairs, curvatures, _, of_pairs)] = map(self._ways, (1, -1))
+        own = _one_way(pairs, curvatures, of_pairs, of_pairs, contrasts.T, None)
         independent = pairs.copies @ (of_pairs @ contrasts) ** 2 / [way.bias for way in own]
         excess = nodes.copies @ (of_nodes @ contrasts) ** 2 - nodes.overlap * bias * independent
         return independent + excess.clip((LEAST_MULTIWAY - 1) * independent)
@@ -230,7 +239,7 @@ class SmallSample:
 
 
 class _OneWay(NamedTuple):
-    """One contrast under one grouping. The fields are as in `Precision`, but for two.
+    """One contrast under one grouping. The fields are as in `Precision`, but for these.
 
     Attributes
     ----------
@@ -239,6 +248,8 @@ class _OneWay(NamedTuple):
         as both grow with the squared residuals.
     skew
         The skewness of the steps' sum, towards the long side.
+    side
+        As in `Sides`, as far as the model expects it.
     """
 
     bias: float = 1.0
@@ -247,6 +258,8 @@ class _OneWay(NamedTuple):
     expected_dof: float = np.inf
     rows: float = np.inf
     skew: float = 0.0
+    side: float = 0.0
+    bend: float = 0.0
 
 
 def _one_way(
@@ -255,15 +268,15 @@ def _one_way(
     scores: Floats,
     steps: Floats,
     contrasts: Floats,
-    sides: Floats,
+    seen: Sides | None,
 ) -> list[_OneWay]:
-    """The rule for each contrast (rows), whose long side is as in `Terms.sides`."""
+    """The rule for each contrast (rows). With nothing `seen` of the terms, none is lopsided."""
     kernel, copies = grouping.weights, grouping.copies
     weights, shares = (copies * part(len(copies)) for part in (kernel.diagonal, kernel.share))
     per_term, count = copies / np.diff(grouping.sums.indptr).clip(1), copies.sum()
     single = (copies == 1).all()
 
-    def rule(contrast: Floats, own: Floats, along: Floats, side: float) -> _OneWay:
+    def rule(contrast: Floats, own: Floats, along: Floats, place: int) -> _OneWay:
         own, diagonal, low_rank = curvatures.along(contrast, own)
         spread = kernel.times(low_rank)
         counted = spread if single else copies[:, None] * spread
@@ -276,19 +289,25 @@ def _one_way(
         if not (mean > 0 and square > 0 and target > 1e-12):
             # No unit's curvature reaches the contrast, so there is nothing more to know of it.
             return _OneWay()
-        capped = expected = working = max(trace**2 / square, 1)
+        capped = working = max(trace**2 / square, 1)
         if (deviations := kernel.deviations(along[:, None])) is not None:
             squares = np.square(deviations[:, 0])
             second, fourth = copies @ squares, copies @ np.square(squares)
             if (excess := fourth - second**2 / count) > 0:
                 capped = min(working, 2 * second**2 / excess)
-        rows, skew = (copies @ own) ** 2 / (per_term @ np.square(own)), 0.0
-        if side:
-            score, along = scores @ contrast, grouping.centred(along)
-            left = own - score * (copies @ (own * score)) / max(copies @ score**2, 1e-300)
-            expected *= (copies @ own**2) / (copies @ left**2)
-            skew = np.sign(side) * (copies @ along**3) / max(copies @ along**2, 1e-100) ** 1.5
-        return _OneWay(mean / target, working, capped, expected, rows, skew)
+        rows = (copies @ own) ** 2 / (per_term @ np.square(own))
+        if not (seen and seen.side[place]):
+            return _OneWay(mean / target, working, capped, working, rows)
+        side, _, third, terms = (float(x[place]) for x in seen)
+        score, along = scores @ contrast, grouping.centred(along)
+        curvature = float(copies @ own) / grouping.overlap
+        slope = float(copies @ (own * score) / (copies @ score**2 + 1e-300))
+        # A scale's slope is at most its bend. Any more is a unit's leverage, which stays.
+        left = own - score * np.clip(slope, *sorted([0, bend := third / curvature]))
+        expected = working * (copies @ own**2) / (copies @ left**2)
+        skew = np.sign(side) * (copies @ along**3) / (copies @ along**2 + 1e-100) ** 1.5
+        side *= expected_skew(third, curvature, slope, terms)
+        return _OneWay(mean / target, working, capped, expected, rows, skew, side, abs(bend))
 
     diagonals = contrasts**2 @ curvatures.diagonals.T
-    return list(map(rule, contrasts, diagonals, contrasts @ steps.T, sides))
+    return list(map(rule, contrasts, diagonals, contrasts @ steps.T, range(len(contrasts))))

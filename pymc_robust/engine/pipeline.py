@@ -102,6 +102,7 @@ def estimate(
     scope: Scope = "unpooled",
     at_mle: bool = False,
     jackknife: bool = True,
+    lopsided: bool = True,
     needs_centre: bool = False,
     variational: bool = False,
     random_seed: Seed = 0,
@@ -109,7 +110,8 @@ def estimate(
     """Steps 1 to 3 of a stretch: the structure, the units' influence and the target.
 
     `needs_centre` says that the caller keeps the posterior's centre, which a small η must then not
-    have thrown off. The scope "all", which is that of `adjust`, implies it.
+    have thrown off. The scope "all", which is that of `adjust`, implies it. Unless
+    `lopsided`, scales and rates are treated as slopes are.
     """
     fit = with_full_covariance(fit, design, variational)
     problem = Problem.of(fit, design, var_names, joint=at_mle, scope=scope)
@@ -125,7 +127,10 @@ def estimate(
         needs_centre=needs_centre or undo_tempering,
         undo_tempering=undo_tempering,
     )
-    found = sandwich_target(problem, influence, at_mle, jackknife)
+    found = sandwich_target(problem, influence, at_mle, jackknife, lopsided)
     return at_least_each_way(
-        found, lambda way: estimate(fit, way, var_names, scope=scope, needs_centre=needs_centre)
+        found,
+        lambda way: estimate(
+            fit, way, var_names, scope=scope, lopsided=lopsided, needs_centre=needs_centre
+        ),
     )

@@ -108,6 +108,13 @@ class Objective(Protocol):
         """The sum of the data terms at each row."""
         return np.concatenate([x.sum(axis=1) for _, (x, _) in self.batches(self.terms, points)])
 
+    def third_derivatives(self, center: Floats, directions: Floats) -> Floats:
+        """The log-likelihood's, along each column. Each should be about one posterior sd long."""
+        points = center + np.multiply.outer([-1, -0.5, 0.5, 1], directions.T)
+        with np.errstate(all="ignore"):
+            values = self.log_likelihoods(points.reshape(-1, self.size)).reshape(4, -1)
+            return np.array([-4, 8, -8, 4]) @ values
+
     def totals(
         self, gradient: Callable[..., Any], points: Floats, weights: Floats | None = None
     ) -> tuple[Floats, Floats]:

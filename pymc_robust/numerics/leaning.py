@@ -6,10 +6,13 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.budgets import SOME_DRAWS
+from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.tails import MATCHED
 
 LEAST_LEAN = 0.01  # A smaller one is not worth a pass over the draws.
+LEAST_CORRELATION = 0.15  # An entry of θ that has less may owe it to chance, and does not follow.
 FEWEST_DRAWS = 20  # Fewer have no interval to reshape.
 
 
@@ -34,7 +37,9 @@ class Leaning:
         """The `plain` draws' own skew, with each long side longer by a signed share, its lean."""
         some = np.abs(leans) > LEAST_LEAN
         contrasts, moves = ((x * np.sign(leans))[:, some] for x in (contrasts, moves))
-        short, _, long = _sides(plain @ contrasts)
+        short, _, long = _sides(values := plain @ contrasts)
+        sds = subset(plain, SOME_DRAWS).std(axis=0)[:, None]
+        moves *= np.abs(moves) * values.std(axis=0) > LEAST_CORRELATION * sds
         return cls(contrasts, moves, long / short * (1 + np.abs(leans[some])))
 
     @classmethod

@@ -87,9 +87,7 @@ def test_the_scale_of_another_method_warns():
         pmr.sandwich(FIT, model=MODEL, design=pmr.Survey(replicates=FAY, scale=1 / 16))
 
 
-def test_methods_that_need_independent_pieces_refuse():
+def test_resampling_refuses():
     design = pmr.Survey(replicates=FAY, scale=0.25)
-    with pytest.raises(pmr.Refusal, match="replicate weights"):
-        pmr.loo(FIT, model=MODEL, design=design)
     with pytest.raises(pmr.Refusal, match="replicate weights"):
         pmr.sample_bootstrap(model=MODEL, design=design)

@@ -210,7 +210,8 @@ def test_a_noise_scale_beside_a_latent_value_for_each_unit(curved, monkeypatch):
     expected = scipy.stats.sem(squares) / (2 * np.sqrt(squares.mean()))
     assert expected > 1.25 * sigma.std()
     student = scipy.stats.t.ppf(0.975, found["dof"]["sigma"]) / 1.96
-    assert found["robust_sd"]["sigma"] == pytest.approx(student * expected, rel=0.15)
+    # The heavy tails make the interval lopsided, which lengthens it by at most 80%.
+    assert 1.1 < found["robust_sd"]["sigma"] / (student * expected) < 1.8 * 1.15
     assert diagnosis.attrs["uncorrected"] == ("own, sigma" if curved else "own")
 
 

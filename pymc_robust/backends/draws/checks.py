@@ -119,7 +119,7 @@ def _arrays(
     That is an array, however it is stored, or all the scalars that few rows inform.
     """
     scalars = {p.name: p.where.start for p in parameters if p.size == 1}
-    found = [
+    found: list[tuple[str, Ints, Sequence[Ints]]] = [
         (f"`{p.name}`", np.r_[p.where], np.unravel_index(entries[p.name], p.shape))
         for p in parameters
         if p.size > 1

@@ -2,8 +2,8 @@
 
 That density less the terms should be the log prior. Where weights were left out of the terms, it
 also holds a sum of log-likelihoods. Such a sum ties the parameters together, which most priors do
-not. And unlike a joint normal prior, it is not quadratic, or it curves in every direction, or curves upwards, or pulls with no
-curvature at all.
+not. And unlike a joint normal prior, it is not quadratic, or it curves in every direction, or
+curves upwards, or pulls with no curvature at all.
 """
 
 import numpy as np

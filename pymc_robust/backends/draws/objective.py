@@ -17,6 +17,7 @@ from pymc_robust.numerics.arrays import Floats, Ints
 # The error of a Deterministic's quadratic regression grows with the cube of the stretch. It may
 # reach this share of the new sd.
 MOST_ERROR = 0.25
+NEAR_BOUND = 0.8  # A suspected bound matters once a draw has gone this share of the way to it.
 
 
 @dataclass
@@ -60,6 +61,11 @@ class DrawsObjective(Surrogate):
         """The user's name for each entry of θ."""
         return np.array([x for p in self.parameters for x in self._labels(p.name, p.name)])
 
+    @property
+    def largest_eta(self) -> float:
+        """Sampling weights that were fitted with another mean than 1 act as a learning rate."""
+        return self.rows.weight_unit or 1.0
+
     def dims(self, name: str) -> tuple[str | None, ...]:
         """A variable's dims."""
         return self.named_dims.get(name, ())
@@ -91,7 +97,8 @@ class DrawsObjective(Surrogate):
         for suspect in self.suspects:
             old = {name: self.variables[name].draws for name in suspect.guessed}
             for name, support in read_supports(suspect.guessed, old).items():
-                if not support.holds(moved[name]):
+                center = moved[name].mean(axis=0)
+                if not support.holds(center + (moved[name] - center) / NEAR_BOUND):
                     raise suspect
         return moved | self.fixed
 

@@ -48,7 +48,7 @@ class Columns(NamedTuple):
         """Independent entries that span all of some parts."""
         every = cls(*map(np.hstack, zip(*parts, strict=True)))
         kept = independent(every.values, every.steps)
-        return cls(*(x[..., kept] for x in every))
+        return cls._make(x[..., kept] for x in every)
 
 
 def read_parameters(

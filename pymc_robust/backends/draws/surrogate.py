@@ -136,6 +136,14 @@ class Surrogate(Objective):
         )
         return terms.values(z[None])[0], terms.slope(z, weights) @ frame.inverse
 
+    def third_derivatives(self, center: Floats, directions: Floats) -> Floats:
+        """Those of the fitted terms, and of a cubic in what they leave."""
+        found = self.approximation
+        lengths = np.linalg.norm(along := found.frame.inverse @ directions, axis=0)
+        cubes = found.terms.regression.residuals((found.z @ along / lengths) ** 3)
+        left = 6 * found.residuals[:, -1] @ cubes / np.square(cubes).sum(axis=0)
+        return super().third_derivatives(center, directions) + left * lengths**3
+
     def prior_gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The prior as one term, and its gradient."""
         frame, (slope, curvature) = self.approximation.frame, self.approximation.prior

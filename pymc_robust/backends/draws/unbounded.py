@@ -23,8 +23,8 @@ NEAREST_END = 2.2
 # would cross the bound. A logit's coefficients reach about 1.2.
 OF_SCALE, OF_SUSPECT = (3, 8), 1.5
 # The skews of a probability's two bounds cancel. But the fourth derivative, likewise divided by the
-# square, is at least 6 near any logarithm's pole. A logit's is under 2.
-OF_POLE = 4
+# square, is over 4 near any logarithm's pole. A logit's is under 2 while it is within 2 of 0.
+OF_POLE = 3
 
 
 class Unbounded(Refusal):
@@ -98,16 +98,19 @@ def _derivatives(x: Floats, regression: Regression, total: Floats) -> tuple[Floa
     Each is 0 if it is noise.
     """
     sds, left, found = x.std(axis=0), total[:, None], []
-    cubes, fourths = (regression.residuals(((x - x.mean(axis=0)) / sds) ** k) for k in (3, 4))
-    fourths -= cubes * (cubes * fourths).sum(axis=0) / np.square(cubes).sum(axis=0).clip(1e-300)
-    for powers in (cubes, fourths):
+    standard = (x - x.mean(axis=0)) / sds
+    # The regression may lack the square. Each power is taken less its part along the lower ones.
+    waiting = [regression.residuals(standard**degree) for degree in (2, 3, 4)][regression.curved :]
+    while waiting:
+        powers = waiting.pop(0)
         sizes = np.square(powers).sum(axis=0).clip(1e-300)
         slopes = (left * powers).sum(axis=0) / sizes
         left = left - powers * slopes
+        waiting = [own - powers * (own * powers).sum(axis=0) / sizes for own in waiting]
         errors = np.linalg.norm(powers * left, axis=0) / sizes
         # A total that is exactly quadratic leaves only rounding error.
         found.append(slopes * (np.abs(slopes) > STANDARD_ERRORS * errors + 1e-6))
-    return 6 * found[0] / sds, -24 * found[1] / sds**2
+    return 6 * found[-2] / sds, -24 * found[-1] / sds**2
 
 
 def _gaps(x: Floats) -> Floats:

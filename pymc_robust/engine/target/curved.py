@@ -72,7 +72,7 @@ class CurvedTarget(Target):
         variability = summed(units, steps, None, set(), LEAST_MULTIWAY * (len(steps) > 1))
         curvatures = [own.curvatures for own in steps if own.curvatures]
         rows = fit.objective.rows
-        terms = Terms.of(influence.scores, rows, without(span(own_unit, single)))
+        terms = _terms(fit, influence, without(span(own_unit, single)))
         given = [own.steps for own in steps], [own.scores for own in steps]
         small = SmallSample(units, curvatures, *given, terms)
         blocks, free = np.zeros(len(sensitivity), np.intp), without(own_unit)
@@ -147,7 +147,8 @@ class CurvedTarget(Target):
         alone = self.local.any() & must_borrow(found.dof) & ~lies_along(rule.single_unit, axes)
         whole = quadratic(self.sensitivity, axes).clip(1e-12, 1)
         of_effects = np.where(alone, whole, (whole - modelled).clip(0))
-        change = np.where(alone, 0, scaling.wanted - modelled) + (self.noise - 1) * of_effects
+        wanted = scaling.wanted * scaling.lengths ** np.array([[0], [2]])
+        change = np.where(alone, 0, wanted - modelled) + (self.noise - 1) * of_effects
         variance, width = (1 + explained * change).clip(1e-12)
         few = scaling.borrowed | alone
         lent = np.where(scaling.borrowed & ~alone, scaling.lent, 1)
@@ -155,6 +156,20 @@ class CurvedTarget(Target):
         return Prediction(
             variance, width, explained * whole, excess, found.working_dof, capped, dof, few, lent
         )
+
+
+def _terms(fit: Fit, influence: Covariances, free: Floats) -> Terms | None:
+    """What shows which intervals are lopsided. θ follows a contrast by its regression."""
+    objective, theta = fit.objective, fit.theta[influence.draws]
+    if objective.rows.has("loss"):
+        return None
+    center = np.where(objective.discrete, theta[0], theta.mean(axis=0))
+    basis = (theta - center).T @ influence.components / len(theta) * ~objective.discrete[:, None]
+
+    def third(contrasts: Floats) -> Floats:
+        return objective.third_derivatives(center, basis @ contrasts)
+
+    return Terms.of(influence.scores, objective.rows, free, third, objective.largest_eta)
 
 
 def _moderated(excess: Floats, dofs: Floats, weights: Floats, axes: Floats) -> tuple[Floats, float]:

@@ -155,7 +155,7 @@ class Estimate:
         if self.rule is None:  # A simulator's data sets all count the same.
             ones = np.ones(contrasts.shape[1])
             dofs = ones * self.dofs.min()
-            return Precision(ones, dofs, dofs, dofs, ones * np.inf, 0 * ones)
+            return Precision(ones, dofs, dofs, dofs, ones * np.inf, 0 * ones, 0 * ones)
         return self.rule.precision(contrasts if self.lift is None else self.lift @ contrasts)
 
     def shape(self) -> tuple[Floats, Floats]:

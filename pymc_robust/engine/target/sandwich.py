@@ -25,7 +25,9 @@ from pymc_robust.numerics.leaning import Leaning
 from pymc_robust.numerics.linalg import apply, complement, positive_part, span, without
 
 
-def sandwich_target(problem: Problem, found: Influence, at_mle: bool, jackknife: bool) -> Estimate:
+def sandwich_target(
+    problem: Problem, found: Influence, at_mle: bool, jackknife: bool, lopsided: bool
+) -> Estimate:
     """Add up the steps under the design, apply the small-sample rule, and add the prior's share."""
     expansion, frame = found.expansion, found.expansion.frame
     of_scores, variability = _summed(problem, found, at_mle, jackknife)
@@ -36,7 +38,7 @@ def sandwich_target(problem: Problem, found: Influence, at_mle: bool, jackknife:
         reasons[reasons == "untouched"] = "groups"  # Their prior identifies what the data do not.
     dof = problem.units.residual_dof(frame.size)
     if jackknife and not at_mle:
-        rule, prior, degenerate = _matrix_rule(problem, found, variability)
+        rule, prior, degenerate = _matrix_rule(problem, found, variability, lopsided)
         data = rule.applied(frame.axes, reasons != "own unit")
     else:
         rule, prior, degenerate = None, expansion.prior, found.projection
@@ -48,8 +50,8 @@ def sandwich_target(problem: Problem, found: Influence, at_mle: bool, jackknife:
         nominal = frame.inverse @ Frame.whitening(problem.fit.given, problem.targets).root
     leans, leaning = data.leans * (reasons == ""), None
     if rule:
-        levels, lopsided = rule.levels
-        axes, every = np.hstack([levels, frame.axes]), np.append(lopsided.leans, leans)
+        levels, of_levels = rule.levels
+        axes, every = np.hstack([levels, frame.axes]), np.append(of_levels.leans, leans)
         leaning = Leaning.in_frame(frame, axes, every, problem.fit.theta)
     result = Estimate(
         problem=problem,
@@ -94,7 +96,7 @@ def _summed(
 
 
 def _matrix_rule(
-    problem: Problem, found: Influence, variability: Floats
+    problem: Problem, found: Influence, variability: Floats, lopsided: bool
 ) -> tuple[MatrixRule, Floats, Floats]:
     """The small-sample rule, with the prior's part of H and the part that has no sandwich.
 
@@ -108,9 +110,7 @@ def _matrix_rule(
     curvatures = [unit.curvatures for unit in found.units if unit.curvatures]
     scores, steps = [unit.scores for unit in found.units], [unit.steps for unit in found.units]
     scales = span(found.expansion.frame.axes[:, problem.hyperparameters])
-    # The data reach a hyperparameter only through whole units.
-    of_units = scores[0] @ scales @ scales.T if scales.size else None
-    terms = Terms.of(found.scores, problem.objective.rows, without(span(every, scales)), of_units)
+    terms = _terms(problem, found, scales) if lopsided else None
     rule = SmallSample(problem.units, curvatures, steps, scores, terms)
     # With no matrices there is no unit of high leverage, and so no need to tell predictors apart.
     known = any(len(own.heavy) for own in curvatures)
@@ -124,3 +124,20 @@ def _matrix_rule(
     noise = max(total.residual.sum() * total.variance[1:].mean(), PRECISION**2)
     given = typical, blocks, scales, noise, problem.objective.largest_eta, absorbed
     return MatrixRule(rule, variability, sensitivity, single, *given), prior, degenerate
+
+
+def _terms(problem: Problem, found: Influence, scales: Floats) -> Terms | None:
+    """What shows which intervals are lopsided. A loss has no model to expect a skew."""
+    objective, frame = problem.objective, found.expansion.frame
+    if found.kinked or objective.rows.has("loss"):
+        return None
+    # The data reach a hyperparameter only through whole units, whose effects have it as a scale.
+    of_units = found.units[0].scores @ scales @ scales.T if scales.size else None
+
+    def third(contrasts: Floats) -> Floats:
+        own = objective.third_derivatives(frame.center, frame.target_basis @ contrasts)
+        # A log scale's third derivative is twice its second.
+        return own + 2 * (frame.root @ contrasts)[problem.hyperparameters].sum(axis=0)
+
+    free = without(span(found.degenerate, scales))
+    return Terms.of(found.scores, objective.rows, free, third, objective.largest_eta, of_units)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_robust.designs.lopsided import lean
+from pymc_robust.designs.lopsided import lean, lengthening
 from pymc_robust.designs.small_sample import (
     BORROWING_DOF,
     MIN_DATA_SHARE,
@@ -70,7 +70,7 @@ class Scaling(NamedTuple):
     """What the rule does to some contrasts. Each array has one column a contrast.
 
     The first three have two rows: one for the variance, and one for the variance of a normal that
-    has as long a 95% interval.
+    has the same 95% interval, before that is made lopsided.
 
     Attributes
     ----------
@@ -78,6 +78,8 @@ class Scaling(NamedTuple):
         A factor on the estimate, a lower limit, and the result.
     lent
         The ratio to the model's variance at which a contrast borrows, if any part of it does.
+    lengths
+        The factor by which being lopsided lengthens the data's part of an interval.
     leans
         By what share of its short side an interval's long side is longer, with the sign of its
         direction. It allows for the prior's part.
@@ -89,6 +91,7 @@ class Scaling(NamedTuple):
     dofs: Floats
     borrowed: Bools
     lent: Floats
+    lengths: Floats
     leans: Floats
 
 
@@ -138,14 +141,14 @@ class MatrixRule:
             along.floors[:, :count] *= own.lent[lone].min() / along.lent[:count]
         # Skip what the data hardly inform: setting its variance would inflate correlated ones.
         fit = estimable & (quadratic(self.sensitivity, axes) > MIN_DATA_SHARE)
-        levels, lopsided = self.levels
-        # A level's interval is at least as long as its lean makes it, whatever the parameters are.
-        least = lopsided.wanted * np.abs(lopsided.leans).clip(max=1)
-        rows = along.factors, along.floors, least, own.floors[:, fit], own.wanted[:, fit]
+        rows = along.factors, along.floors, own.floors[:, fit], own.wanted[:, fit]
         estimated, width = (
-            _fitted(self.variability, directions, levels, axes[:, fit], *row)
+            _fitted(self.variability, directions, axes[:, fit], *row)
             for row in zip(*rows, strict=True)
         )
+        levels, of_levels = self.levels
+        lengths = np.append(of_levels.lengths, own.lengths[fit])
+        width = _lengthened(width, np.hstack([levels, axes[:, fit]]), lengths)
         # Under four degrees of freedom, the interval widens but its tails get no heavier.
         thin = (directions / np.sqrt(along.dofs.clip(MIN_DOF))) @ directions.T
         borrowed = own.borrowed | lies_along(self.single_unit[:, along.borrowed[:count]], axes)
@@ -187,7 +190,7 @@ class MatrixRule:
 
     def scaling(self, contrasts: Floats, found: Precision | None = None) -> Scaling:
         """Remove the bias, widen to the t interval, and set the limits for ties and borrowing."""
-        bias, _, _, spread_dofs, rows, skew = found or self.precision(contrasts)
+        bias, _, _, spread_dofs, rows, skew, bend = found or self.precision(contrasts)
         modelled, alone = quadratic(self.sensitivity, contrasts), self.alone(contrasts)
         own_tails = ((self.scales.T @ contrasts) ** 2).sum(axis=0)
         dofs = spread_dofs / ((1 - own_tails) ** 2).clip(1e-9)
@@ -211,12 +214,20 @@ class MatrixRule:
         # A scale rests on as few units as the mean does, whatever its own ratio shows.
         excess = wanted[0] / modelled.clip(MIN_DATA_SHARE)
         excess = np.maximum(excess, self._typical_ratios.max() * (not self.absorbed)) / self.eta
-        leans, prior = lean(skew, excess, spread_dofs), (1 - modelled).clip(0)
-        longer = (prior + wanted[1] * (1 + np.abs(leans)) ** 2) / (prior + wanted[1]).clip(1e-300)
-        for widths in (factors[1], floors[1], wanted[1]):
-            widths *= (1 + np.abs(leans) / 2) ** 2
+        leans = lean(skew, excess, spread_dofs, bend * 1.96 * np.sqrt(wanted[1].clip(0)))
+        lengths = lengthening(leans)
+        # The prior's part is the same on both sides.
+        sides = np.array([lengths, lengths * (1 + np.abs(leans))]) / (1 + np.abs(leans) / 2)
+        short, long = np.sqrt(((1 - modelled).clip(0) + wanted[1] * sides**2).clip(1e-300))
         return Scaling(
-            factors, floors, wanted, dofs, borrowed, lent, np.sign(leans) * (longer**0.5 - 1)
+            factors,
+            floors,
+            wanted,
+            dofs,
+            borrowed,
+            lent,
+            lengths,
+            np.sign(leans) * (long / short - 1),
         )
 
     def alone(self, contrasts: Floats) -> Floats:
@@ -254,18 +265,16 @@ class MatrixRule:
 def _fitted(
     matrix: Floats,
     directions: Floats,
-    levels: Floats,
     axes: Floats,
     factors: Floats,
     floors: Floats,
-    level_floors: Floats,
     axis_floors: Floats,
     wanted: Floats,
 ) -> Floats:
     """Adjust a covariance matrix so that `axes` have the variances `wanted`.
 
     Each of `directions` also keeps at least its variance in `matrix` times its factor, and its
-    floor. Each of `levels` keeps its floor.
+    floor.
     """
     least = np.maximum(factors * quadratic(matrix, directions), floors)
     stretch = (directions * np.sqrt(factors)) @ directions.T
@@ -275,8 +284,17 @@ def _fitted(
     for axis, floor in zip(axes.T, axis_floors, strict=True):
         result += max(floor - axis @ result @ axis, 0) * np.outer(axis, axis)
 
-    limits = np.hstack([directions, levels]), np.append(least, level_floors)
-    return with_variances(result, axes, wanted, limits)
+    return with_variances(result, axes, wanted, (directions, least))
+
+
+def _lengthened(matrix: Floats, axes: Floats, lengths: Floats) -> Floats:
+    """Multiply the sds along some axes, and leave what the posterior has independent of them."""
+    axes, lengths = axes[:, lengths > 1], lengths[lengths > 1]
+    for axis, wanted in zip(axes.T, lengths**2 * quadratic(matrix, axes), strict=True):
+        gain = np.sqrt(wanted / (axis @ matrix @ axis + 1e-300))
+        stretch = np.eye(len(axis)) + max(gain - 1, 0) * np.outer(axis, axis)
+        matrix = stretch @ matrix @ stretch
+    return matrix
 
 
 def with_variances(

@@ -171,7 +171,7 @@ def sample_calibrated(
 def _judged(pilot: Pilot, names: list[str]) -> Adjusted:
     """The last fit's statuses. An entry is corrected only if it is as wide as `adjust` would be."""
     try:
-        return pilot.stretch.reporting(names).draw().as_plain()
+        return pilot.stretched(lopsided=True).reporting(names).draw().as_plain()
     except Refusal:
         # Rules such as SafeBayes serve where there is no sandwich.
         return Adjusted.unmoved(replace(pilot.fit, reported=tuple(names)), pilot.units, "unchecked")

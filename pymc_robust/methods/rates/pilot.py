@@ -115,12 +115,21 @@ class Pilot:
 
     @cached_property
     def stretch(self) -> StretchRoute:
-        """The fit's sandwich, and the draws that have it, refused if they fail their check."""
+        """The fit's sandwich, and the draws that have it, refused if they fail their check.
+
+        No η makes an interval lopsided, so the rules read a sandwich that has none.
+        """
+        return self.stretched(lopsided=False)
+
+    def stretched(self, lopsided: bool) -> StretchRoute:
+        """As `stretch`, but for whether the intervals of scales and rates are `lopsided`."""
         simulator = as_simulator(self.design)
         # Matching a true posterior moves the centre too, which no η does. Only V is wanted.
         design = replace(simulator, statistic=None) if simulator else self.design
         fit = prepare(self.fit, design)
-        return StretchRoute.of(estimate(fit, design, self.var_names, random_seed=self.rng))
+        return StretchRoute.of(
+            estimate(fit, design, self.var_names, lopsided=lopsided, random_seed=self.rng)
+        )
 
     @cached_property
     def information(self) -> Information:

@@ -79,7 +79,11 @@ def test_the_centre_stays_and_the_matrix_gives_the_covariance(fan, robust):
         np.dstack([d["b"], np.log(d["sigma"])]).reshape(-1, 3)
         for d in (fan[1].posterior, robust.posterior)
     )
-    np.testing.assert_allclose(after.mean(axis=0), before.mean(axis=0), atol=1e-12, equal_nan=False)
+    np.testing.assert_allclose(after.mean(axis=0)[:2], before.mean(axis=0)[:2], atol=1e-12)
+    # A lopsided interval keeps its median.
+    assert np.median(after[:, 2]) == pytest.approx(
+        np.median(before[:, 2]), abs=after[:, 2].std() / 20
+    )
     matrix = robust["adjustment"]["matrix"].values
     np.testing.assert_allclose(
         matrix @ np.cov(before.T) @ matrix.T, robust["adjustment"]["covariance"], equal_nan=False
@@ -124,7 +128,7 @@ def test_adjusting_twice_equals_adjusting_once(fan, robust, tmp_path):
     reloaded = xr.load_datatree(tmp_path / "robust.nc")
     xr.testing.assert_identical(reloaded, robust)
     xr.testing.assert_identical(pmr.adjust(reloaded, model=fan[0]), robust)
-    assert robust.attrs["format_version"] == 6
+    assert robust.attrs["format_version"] == 7
     assert (robust.attrs["method"], robust.attrs["design"]) == ("adjust", "independent rows")
 
 

@@ -130,7 +130,7 @@ def test_a_name_its_draws_and_a_fit_with_no_model_agree(study):
             pmr.average(pmr.adjust(fit), "effect", by="sign"),
         ]
     alone = with_terms(fit, normal_terms(fit, X, y))
-    results.append(pmr.average(alone, effect(fit, x), by=np.sign(x), bounds=POSITIVE))
+    results.append(pmr.average(alone, effect(fit, x), by=np.sign(x), weights=1, bounds=POSITIVE))
     for result in results:
         pd.testing.assert_frame_equal(pmr.summary(result), wanted, rtol=0.01)
 

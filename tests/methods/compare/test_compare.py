@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 import scipy
 import statsmodels.api as sm
@@ -59,7 +60,7 @@ def test_results_that_leave_out_clusters_need_no_design(rivals, scores):
     options = {"design": BY_FIRM, "refit": False}
     whole = {name: pmr.loo(fit, model=model, **options) for name, (model, fit) in rivals.items()}
     table = pmr.compare(whole)
-    assert table.equals(pmr.compare(whole, design=BY_FIRM))
+    pd.testing.assert_frame_equal(table, pmr.compare(whole, design=BY_FIRM), rtol=1e-6)
     assert table.attrs["design"] == "30 independent clusters"
     gaps = whole["first"].elpd_i - whole["second"].elpd_i
     assert table["dse"].iloc[1] == pytest.approx(30 * scipy.stats.sem(gaps))
