@@ -303,11 +303,12 @@ def _one_way(
         curvature = float(copies @ own) / grouping.overlap
         slope = float(copies @ (own * score) / (copies @ score**2 + 1e-300))
         # A scale's slope is at most its bend. Any more is a unit's leverage, which stays.
-        left = own - score * np.clip(slope, *sorted([0, bend := third / curvature]))
+        bend = third / curvature
+        left = own - score * np.clip(slope, min(bend, 0), max(bend, 0))
         expected = working * (copies @ own**2) / (copies @ left**2)
         skew = np.sign(side) * (copies @ along**3) / (copies @ along**2 + 1e-100) ** 1.5
         side *= expected_skew(third, curvature, slope, terms)
-        return _OneWay(mean / target, working, capped, expected, rows, skew, side, abs(bend))
+        return _OneWay(mean / target, working, capped, expected, rows, skew, side, abs(bend * side))
 
     diagonals = contrasts**2 @ curvatures.diagonals.T
     return list(map(rule, contrasts, diagonals, contrasts @ steps.T, range(len(contrasts))))

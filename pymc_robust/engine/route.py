@@ -118,7 +118,9 @@ class Route(ABC):
         if not isinstance(self.target, LinearTarget):
             (steps, *_), sensitivity, variability = self.target.summed
             notes = Status.borrowed_notes(statuses.having(Status.BORROWED))
-            notes += _uncorrected_notes(statuses, "groups", "few units", "separation", "latent")
+            notes += _uncorrected_notes(
+                statuses, "groups", "few units", "separation", "latent", "wild", "support"
+            )
             return Evidence(sensitivity, variability, steps, notes)
         estimate = self.target.estimate
         notes = [

@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.budgets import SOME_DRAWS
-from pymc_robust.numerics.draws import subset
 from pymc_robust.numerics.frame import Frame
+from pymc_robust.numerics.linalg import quadratic
 from pymc_robust.numerics.tails import MATCHED
 
 LEAST_LEAN = 0.01  # A smaller one is not worth a pass over the draws.
@@ -37,17 +36,16 @@ class Leaning:
         """The `plain` draws' own skew, with each long side longer by a signed share, its lean."""
         some = np.abs(leans) > LEAST_LEAN
         contrasts, moves = ((x * np.sign(leans))[:, some] for x in (contrasts, moves))
-        short, _, long = _sides(values := plain @ contrasts)
-        sds = subset(plain, SOME_DRAWS).std(axis=0)[:, None]
-        moves *= np.abs(moves) * values.std(axis=0) > LEAST_CORRELATION * sds
+        short, _, long = _sides(plain @ contrasts)
         return cls(contrasts, moves, long / short * (1 + np.abs(leans[some])))
 
     @classmethod
     def in_frame(cls, frame: Frame, axes: Floats, leans: Floats, plain: Floats) -> Self:
         """For unit vectors in a frame whose coordinates are uncorrelated under the posterior."""
+        axes, leans = axes[:, leans != 0], leans[leans != 0]
         contrasts = np.zeros((len(frame.center), len(leans)))
         contrasts[frame.targets] = frame.inverse.T @ axes
-        return cls.of(contrasts, frame.basis @ axes, leans, plain)
+        return cls.of(contrasts, frame.basis @ _moves(axes, frame.axes), leans, plain)
 
     def __call__(self, theta: Floats) -> Floats:
         """Reshape the contrasts in turn. One that is lopsided enough already keeps its shape."""
@@ -65,6 +63,33 @@ class Leaning:
             extra = max(length - wanted - scale * long, 0) * (values / long).clip(0, 1) ** 2
             theta = theta + np.outer((scale - 1) * values + extra, move)
         return theta
+
+
+def lengthening_map(covariance: Floats, contrasts: Floats, lengths: Floats, axes: Floats) -> Floats:
+    """The matrix that multiplies some contrasts' sds by `lengths`, in a frame with these `axes`."""
+    contrasts, lengths, found = contrasts[:, lengths > 1], lengths[lengths > 1], np.eye(len(axes))
+    wanted = lengths**2 * quadratic(covariance, contrasts)
+    for contrast, move, variance in zip(
+        contrasts.T, _moves(contrasts, axes).T, wanted, strict=True
+    ):
+        along = contrast @ found
+        gain = np.sqrt(variance / (along @ covariance @ along + 1e-300))
+        found += max(gain - 1, 0) * np.outer(move, along)
+    return found
+
+
+def _moves(contrasts: Floats, axes: Floats) -> Floats:
+    """For each contrast, the shortest step that adds 1 to it and leaves unrelated entries alone.
+
+    A scale moves by many of its plain sds. That would magnify its chance correlation with a slope.
+    """
+    moves, alone = contrasts.copy(), np.linalg.inv(axes.T)
+    for move, correlations in zip(moves.T, np.abs(contrasts.T @ axes), strict=True):
+        related = alone[:, correlations >= min(LEAST_CORRELATION, correlations.max())]
+        own = related @ np.linalg.lstsq(related, move)[0]
+        if (share := own @ move) > 1 / 2:
+            move[:] = own / share
+    return moves
 
 
 def _sides(values: Floats) -> tuple[Floats, Floats, Floats]:

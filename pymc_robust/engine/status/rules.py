@@ -19,7 +19,7 @@ from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit, aligned
 from pymc_robust.model.quantities import Quantities, values
 from pymc_robust.numerics.arrays import Bools, Floats
-from pymc_robust.numerics.budgets import FEW_DRAWS
+from pymc_robust.numerics.budgets import FEW_DRAWS, SOME_DRAWS
 from pymc_robust.numerics.draws import off_normal, subset
 from pymc_robust.numerics.linalg import DIRECTION_SHARE, lies_along, quadratic, span
 
@@ -28,6 +28,9 @@ MOST_OFF_NORMAL = 0.15
 # The terms' simulated curvature along a quantity, over the posterior's. An ordinary noise scale has
 # up to 1.6. One that a latent value for each row competes with has 6, and half its true influence.
 MOST_CONDITIONAL = 2
+# A constraint binds if this share of the draws cross it when they are twice as far from their mean.
+# It is then within 3.3 sds, which a widened interval may well reach.
+NEAR_CONSTRAINT, LEAST_BEYOND = 2, 0.05
 WELL_INFORMED = 0.5  # The data, and not the prior, have over this share of such a variance.
 
 
@@ -72,6 +75,7 @@ def of_refits(
         statuses = Statuses.of_quantities(quantities, own)
         pooling = fit.structure.pooling(objective.parameters_in(target.local))
         parts += [
+            ("support", _against_constraint(fit, some), DIRECTION_SHARE),
             ("groups", departures * pooling, DIRECTION_SHARE),
             ("own unit", departures * target.local, EFFECT_SHARE),
             ("discrete", departures * objective.discrete, EFFECT_SHARE),
@@ -91,6 +95,8 @@ def of_prediction(target: Target, values: Floats, found: Prediction) -> np.ndarr
     if isinstance(target, CurvedTarget):
         axes, explained = target.directions(values)
         absorbed = explained * quadratic(target.influence.conditional, axes) > MOST_CONDITIONAL
+        lopsided = np.flatnonzero(found.dof > found.capped_dof)
+        own[lopsided[target.is_decided(axes[:, lopsided])]] = Status.uncorrected("wild")
         own[absorbed] = Status.uncorrected("latent")
         if target.local.any() or target.own_unit.size:
             own[found.share < WELL_INFORMED] = Status.uncorrected("groups")
@@ -111,6 +117,22 @@ def not_finite(fit: Fit, posterior: xr.Dataset) -> Statuses:
             if not finite.all():
                 found[str(name)] = np.where(finite, "", Status.uncorrected("not finite"))
     return found
+
+
+def _against_constraint(fit: Fit, theta: Floats) -> Floats:
+    """The part of each row of θ along which a Potential's constraint cuts the posterior off."""
+    objective, center = fit.objective, fit.theta.mean(axis=0)
+    if not objective.hard_constraints:
+        return np.zeros(theta.shape)
+    some = subset(fit.theta, SOME_DRAWS)
+    probes = np.where(objective.discrete, some, center + NEAR_CONSTRAINT * (some - center))
+    beyond = np.isneginf(objective.logps(probes))
+    if beyond.mean() < LEAST_BEYOND:
+        return np.zeros(theta.shape)
+    # The regression on the draws finds the constraint's normal.
+    normal = np.linalg.lstsq(some - center, beyond - beyond.mean())[0]
+    along = (fit.theta - center) @ normal
+    return np.outer((theta - center) @ normal, along @ (fit.theta - center) / (along @ along))
 
 
 def _of_parameters(result: Estimate) -> np.ndarray:

@@ -30,6 +30,7 @@ REASONS = {
     "unnamed": "`var_names` leaves it out",
     "groups": "assumes that the random effects' distribution is right",
     "latent": "latent values absorb the noise that it measures",
+    "wild": "one unit decides it, and the posterior is curved",
     "missing": "it is an imputed observation",
     "discrete": "it is discrete, or depends on a discrete parameter",
     "indirect": "it is not a function of the likelihood's parameters",
@@ -48,6 +49,7 @@ REASONS = {
 # Under independent rows, a warning names only these. The others are routine there.
 SERIOUS = (
     "latent",
+    "wild",
     "missed",
     "strayed",
     "not finite",

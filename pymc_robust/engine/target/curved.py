@@ -39,6 +39,8 @@ from pymc_robust.numerics.linalg import DIRECTION_SHARE, lies_along, quadratic, 
 # second for each effectively independent entry past `FEWEST_POOLED`. A curve of fewer parameters
 # has no more to pool than a regression has.
 POOL_DOF, DOF_EACH, FEWEST_POOLED = 10, 0.5, 6
+# A unit with this share of a sum of squares moves its logarithm by 1.4 times the linear step.
+MOST_OWN_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,15 @@ class CurvedTarget(Target):
     @override
     def summed(self) -> Summed:
         return Summed([*self.rule.rule.steps], self.rule.sensitivity, self.rule.variability)
+
+    def is_decided(self, axes: Floats) -> Bools:
+        """Which contrasts are scales or rates that one wild unit decides.
+
+        Without that unit they would move far beyond its step, which is linear here.
+        """
+        bend = self.rule.precision(axes).bend
+        longest = np.abs(np.vstack(self.rule.rule.steps) @ axes).max(axis=0, initial=0)
+        return bend * longest > MOST_OWN_SHARE
 
     @override
     def leaned(self, theta: Floats) -> Floats:

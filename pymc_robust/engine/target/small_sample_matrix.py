@@ -22,6 +22,7 @@ from pymc_robust.designs.small_sample import (
     must_borrow,
 )
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
+from pymc_robust.numerics.leaning import lengthening_map
 from pymc_robust.numerics.linalg import complement, lies_along, normalised, quadratic, without
 from pymc_robust.numerics.tails import t_factor
 
@@ -148,13 +149,12 @@ class MatrixRule:
         )
         levels, of_levels = self.levels
         lengths = np.append(of_levels.lengths, own.lengths[fit])
-        width = _lengthened(width, np.hstack([levels, axes[:, fit]]), lengths)
+        longer = lengthening_map(width, np.hstack([levels, axes[:, fit]]), lengths, axes)
         # Under four degrees of freedom, the interval widens but its tails get no heavier.
         thin = (directions / np.sqrt(along.dofs.clip(MIN_DOF))) @ directions.T
+        width, tails = (longer @ x @ longer.T for x in (width, thin @ width @ thin))
         borrowed = own.borrowed | lies_along(self.single_unit[:, along.borrowed[:count]], axes)
-        return DataCovariance(
-            estimated, width, thin @ width @ thin, own.dofs, borrowed, own.leans * fit
-        )
+        return DataCovariance(estimated, width, tails, own.dofs, borrowed, own.leans * fit)
 
     def precision(self, contrasts: Floats) -> Precision:
         """The rule's bias and degrees of freedom. What a single unit informs counts for one."""
@@ -285,16 +285,6 @@ def _fitted(
         result += max(floor - axis @ result @ axis, 0) * np.outer(axis, axis)
 
     return with_variances(result, axes, wanted, (directions, least))
-
-
-def _lengthened(matrix: Floats, axes: Floats, lengths: Floats) -> Floats:
-    """Multiply the sds along some axes, and leave what the posterior has independent of them."""
-    axes, lengths = axes[:, lengths > 1], lengths[lengths > 1]
-    for axis, wanted in zip(axes.T, lengths**2 * quadratic(matrix, axes), strict=True):
-        gain = np.sqrt(wanted / (axis @ matrix @ axis + 1e-300))
-        stretch = np.eye(len(axis)) + max(gain - 1, 0) * np.outer(axis, axis)
-        matrix = stretch @ matrix @ stretch
-    return matrix
 
 
 def with_variances(

@@ -19,6 +19,7 @@ from pymc_robust.methods.discrepancy.divergences import (
     p_value,
     simulate_null,
 )
+from pymc_robust.methods.discrepancy.heavy_tails import with_tails
 from pymc_robust.methods.discrepancy.logistic_process import SCORES, widths
 from pymc_robust.methods.discrepancy.outcome import Outcome
 from pymc_robust.methods.discrepancy.strata import Strata, read_strata
@@ -33,7 +34,7 @@ from pymc_robust.progress import working
 from pymc_robust.refusal import Refusal, quoted, warn
 
 LEVEL = 0.05  # The conventional level of the test that sets `flagged`.
-MAX_FAR_SHARE = 0.01  # Warn if more of the data are in the outermost bins, which understate KL.
+MAX_FAR_SHARE = 0.01  # Warn if more of the data are in the outermost bins.
 RESERVED_NAMES = {
     *STANDARD,
     *SAMPLE_DIMS,
@@ -148,14 +149,16 @@ def discrepancy(
     if far > MAX_FAR_SHARE:
         warn(
             f"{far:.0%} of `{outcome.name}` lies in the model's extreme tails, beyond a normal "
-            "score of 7. Total variation and Hellinger distance are valid, but `kl` is only a "
-            "lower bound, and `corrected_density` cannot show the shape of those tails."
+            "score of 7. The standard divergences hold, but any other is only a lower bound, "
+            "and `corrected_density` cannot show the shape of those tails."
         )
 
     def by_chain(values: Floats) -> Floats:
         return values.reshape(chains, -1, *values.shape[1:])
 
     result = _summary(found, groups, generators, by_chain, rng)
+    kl = with_tails(result["kl"].values.ravel(), found, outcome, groups, theta)
+    result["kl"] = SAMPLE_DIMS, by_chain(kl)
     if len(groups) == 1:
         result.update(outcome.densities(by_chain(theta), by_chain(found.corrections[:, 0])))
     coords = {"chain": fit.posterior.chain.values, "draw": fit.posterior.draw.values[thinned]}

@@ -144,6 +144,10 @@ class Outcome:
         """The rows whose PIT is in the lowest bin, and those in the highest."""
         return _far(*self.pit(theta))
 
+    def medians(self, theta: Floats) -> Floats:
+        """Each row's median under the model."""
+        return self._quantiles(theta, np.full(len(self.used), 0.5))[self.used]
+
     def _quantiles(self, theta: Floats, targets: Floats) -> Floats:
         cdf = self.law.cdf(theta)
         if not self.has_jumps:

@@ -26,12 +26,15 @@ class Update:
         Each stratum's effective sample size.
     evidence
         The log Bayes factor against a right model.
+    counts
+        The histograms, as counts of independent rows.
     """
 
     corrections: Floats
     shares: Floats
     sizes: Floats
     evidence: Floats
+    counts: Floats
 
 
 def update(
@@ -50,4 +53,4 @@ def update(
     pit = rng.uniform(*outcome.pit(theta[0]))
     counts /= design_effects(outcome, units, pit, strata.of(theta[0]), len(strata))[:, None]
     corrections, evidence = draw_densities(counts, rng)
-    return Update(corrections, shares, counts.sum(axis=2), evidence.sum(axis=1))
+    return Update(corrections, shares, counts.sum(axis=2), evidence.sum(axis=1), counts)
