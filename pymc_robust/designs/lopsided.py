@@ -6,7 +6,8 @@ they widen the other samples, on both sides. The long side is extended instead, 
 the estimate, as in an Edgeworth expansion, and only as far as the model is shown to be wrong.
 
 Two things make a contrast lopsided: its terms' influences lie mostly on one side, and the model
-itself expects them to be skewed. The second leaves out the coefficients of a normal mean.
+itself expects them to be skewed. The second leaves out the coefficients of a normal mean. A
+rate's rows must also be overdispersed, which leaves out binary outcomes: they have no unseen tail.
 
 References
 ----------
@@ -32,6 +33,7 @@ LEAST_COSINE = 0.05
 # It also comes in between these skewnesses of one term's influence under the model. A normal scale
 # has 2.8, and a Poisson rate of 10 has 0.3. Monte Carlo error gives a normal mean up to 0.1.
 MODEL_SKEW = (0.15, 0.3)
+OVERDISPERSED = (1.2, 1.5)  # For a rate, also between these ratios of the rows' variance.
 MOST_TERMS = 20_000  # They give the first measure to about 0.003.
 MOST_TERM_SKEW = 3  # A normal scale's influences have 2.8. Beyond it, the units' steps decide.
 # From this skewness of the estimate on, the long side is longer by `MOST_LEAN` times the short one.
@@ -57,23 +59,31 @@ class Sides(NamedTuple):
         The influences' skewness towards it, and the log-likelihood's third derivative.
     count
         How many terms inform the contrast, times the learning rate.
+    variance
+        That of their summed influences, were they independent and unweighted. A right model has the
+        curvature.
     """
 
     side: Floats
     skew: Floats
     third: Floats
     count: Floats
+    variance: Floats
 
+    def weight(self, at: int, curvature: float, slope: float) -> float:
+        """One contrast's `side`, as far as the model expects a skew and a rate is overdispersed.
 
-def expected_skew(third: float, curvature: float, slope: float, count: float) -> float:
-    """How far the model itself expects skewed influences, from 0 to 1.
-
-    `slope` is the regression of the units' curvatures on their scores. With it, Bartlett's third
-    identity gives a skewness that no transform of the parameter changes. But one unit of high
-    leverage can decide that slope, so the third derivative must show the skew too.
-    """
-    least = min(abs(third), abs(3 * curvature * slope - third))
-    return float(np.interp(least * np.sqrt(count / curvature**3), MODEL_SKEW, [0, 1]))
+        `slope` is the regression of the units' curvatures on their scores. With it, Bartlett's
+        third identity gives a skewness that no transform of the parameter changes. But one unit of
+        high leverage can decide that slope, so the third derivative must show the skew too.
+        """
+        side, _, third, count, variance = (float(x[at]) for x in self)
+        least = min(abs(third), abs(3 * curvature * slope - third))
+        weight = np.interp(least * np.sqrt(count / curvature**3), MODEL_SKEW, [0, 1])
+        # Towards the long side, a scale's curvature falls and a rate's grows.
+        if side * third < 0:
+            weight *= np.interp(variance / curvature, OVERDISPERSED, [0, 1])
+        return float(side * weight)
 
 
 @dataclass(frozen=True)
@@ -82,16 +92,19 @@ class Terms:
 
     Attributes
     ----------
+    weights
+        The learning rate, times each term's sampling weight.
     third
         From contrasts (columns) to the log-likelihood's third derivative along each.
-    size
-        The learning rate, times how many terms each of these stands for.
+    share
+        The share of all the terms that these are.
     """
 
     scores: Floats
     copies: Floats
+    weights: Floats
     third: Callable[[Floats], Floats]
-    size: float
+    share: float
 
     @classmethod
     def of(
@@ -108,9 +121,9 @@ class Terms:
         some = used[spread_over(len(used), MOST_TERMS)]
         copies, others = rows.frequency[some], free[:0] if others is None else others
         scores = np.vstack([scores[some] / copies[:, None] @ free, others])
-        return cls(
-            scores, np.append(copies, np.ones(len(others))), third, eta * len(used) / len(some)
-        )
+        ones = np.ones(len(others))
+        weights = np.append(eta * rows.weight[some], ones)
+        return cls(scores, np.append(copies, ones), weights, third, len(some) / len(used))
 
     def sides(self, contrasts: Floats) -> Sides:
         """What the terms show of each contrast (columns)."""
@@ -132,7 +145,11 @@ class Terms:
             third[side != 0] = np.nan_to_num(
                 self.third(contrasts[:, side != 0]), posinf=0, neginf=0
             )
-        return Sides(side, skew, third, count * self.size)
+        count, variance = (
+            (self.copies * self.weights) @ informs,
+            self.copies / self.weights @ squares,
+        )
+        return Sides(side, skew, third, count / self.share, variance / self.share)
 
 
 def lean(skew: Floats, excess: Floats, dof: Floats, bend: Floats) -> Floats:

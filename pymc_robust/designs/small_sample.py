@@ -21,7 +21,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pymc_robust.designs.base import Grouping, Units
-from pymc_robust.designs.lopsided import FULL_SKEW, Sides, Terms, expected_skew
+from pymc_robust.designs.lopsided import FULL_SKEW, Sides, Terms
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.refusal import Refusal
 
@@ -298,16 +298,14 @@ def _one_way(
         rows = (copies @ own) ** 2 / (per_term @ np.square(own))
         if not (seen and seen.side[place]):
             return _OneWay(mean / target, working, capped, working, rows)
-        side, _, third, terms = (float(x[place]) for x in seen)
         score, along = scores @ contrast, grouping.centred(along)
         curvature = float(copies @ own) / grouping.overlap
         slope = float(copies @ (own * score) / (copies @ score**2 + 1e-300))
         # A scale's slope is at most its bend. Any more is a unit's leverage, which stays.
-        bend = third / curvature
+        side, bend = seen.weight(place, curvature, slope), seen.third[place] / curvature
         left = own - score * np.clip(slope, min(bend, 0), max(bend, 0))
         expected = working * (copies @ own**2) / (copies @ left**2)
         skew = np.sign(side) * (copies @ along**3) / (copies @ along**2 + 1e-100) ** 1.5
-        side *= expected_skew(third, curvature, slope, terms)
         return _OneWay(mean / target, working, capped, expected, rows, skew, side, abs(bend * side))
 
     diagonals = contrasts**2 @ curvatures.diagonals.T

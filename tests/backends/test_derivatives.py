@@ -107,3 +107,16 @@ def test_a_loop_has_its_derivatives_too(monkeypatch):
     monkeypatch.setitem(OTHERS, "loop", recursions)
     with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
         test_scores_and_gradients_equal_finite_differences("loop")
+
+
+@pytest.mark.parametrize("zeros", [1, 2])
+def test_a_product_over_zeros_has_pymcs_gradient(zeros):
+    x = np.random.default_rng(0).normal(size=(20, 3))
+    x[::2, :zeros] = 0
+    with pm.Model() as model:
+        b = pm.Normal("b", shape=3)
+        pm.Normal("y", pt.prod(x * b, axis=1) + pt.prod(b - 0.5), observed=np.arange(20.0))
+    gradient = model.compile_dlogp(mode="FAST_COMPILE")
+    for theta in np.array([[0.3, -1, 2], [0.5, -1, 2]]):
+        scores = PyMCObjective(model).scores(theta)
+        np.testing.assert_allclose(scores.sum(axis=0) - theta, gradient({"b": theta}))

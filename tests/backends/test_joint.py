@@ -173,3 +173,19 @@ def test_a_gp_too_large_for_its_factor_is_refused_before_it_is_built():
         gp.marginal_likelihood("y", np.arange(50_000.0)[:, None], np.zeros(50_000), 1)
         with pytest.raises(pmr.Refusal, match="`y`.*Cholesky"):
             pmr.adjust(as_fit({"length": RNG.lognormal(size=400)}))
+
+
+def test_a_single_multivariate_t_keeps_the_width_of_its_scale():
+    rng, x = np.random.default_rng(0), np.linspace(-2, 2, 80)
+    kernel = np.exp(-np.abs(x[:, None] - x) / 0.2)
+    y = scipy.stats.multivariate_t(x, kernel, df=5, seed=rng).rvs()
+    with pm.Model() as model:
+        scale = pm.LogNormal("scale") ** 2 * kernel
+        pm.MvStudentT("y", nu=5, mu=pm.Normal("slope", 0, 5) * x, scale=scale, observed=y)
+    fit = metropolis_fit(model)
+    table = pmr.summary(pmr.adjust(fit, model=model, design=pmr.Independent()), ci_prob=0.95)
+    plain = table.loc["scale", ["plain_lower", "plain_upper"]].astype(float)
+    np.testing.assert_allclose(
+        table.loc["scale", ["lower", "upper"]].astype(float), plain, rtol=0.1
+    )
+    assert 0.7 < sd(pmr.adjust(fit, model=model), "slope") / sd(fit, "slope") < 1.4

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import scipy
 
 import pymc_robust as pmr
 from tests.exact import as_fit, linear_fit, sd, standard_errors
@@ -81,3 +82,23 @@ def test_a_mean_of_node_effects_has_its_unbiased_variance():
     model, fit = linear_fit(np.ones((len(first), 1)), NODES[0, first] + NODES[0, second])
     result = pmr.sandwich(fit, model=model, design=pmr.Dyadic(first, second))
     assert result["covariance"].item(0) == pytest.approx(4 * NODES[0].var(ddof=1) / 14, rel=0.02)
+
+
+def test_a_right_model_on_few_nodes_pays_about_the_t_factor():
+    rng, (first, second), ratios = np.random.default_rng(1), np.triu_indices(8, 1), []
+    for _ in range(40):
+        model, fit = linear_fit(np.ones((28, 1)), rng.normal(size=28), draws=500)
+        found = pmr.sandwich(fit, model=model, design=pmr.Dyadic(first, second))
+        assert found["dof"][0] <= 7.01
+        ratios.append(standard_errors(found)[0] / sd(fit, "b")[0])
+    assert 0.85 < scipy.stats.gmean(ratios) < 1.15
+
+
+def test_three_hubs_are_three_units():
+    pairs = np.array(np.triu_indices(103, 1))
+    first, second = pairs[:, pairs[0] < 3]
+    y = np.array([-1, 0, 1])[first] + np.random.default_rng(0).normal(size=len(first))
+    model, fit = linear_fit(np.ones((len(y), 1)), y)
+    found = pmr.sandwich(fit, model=model, design=pmr.Dyadic(first, second))
+    assert found["dof"][0] == pytest.approx(2, abs=0.25)
+    assert standard_errors(found)[0] > 0.9 * scipy.stats.sem(np.bincount(first, y) / 101)

@@ -8,7 +8,7 @@ import pymc_robust as pmr
 from pymc_robust.designs import principal_components as module
 from pymc_robust.designs.principal_components import principal_components
 from tests.designs.test_designs import block, rows
-from tests.exact import linear_fit
+from tests.exact import linear_fit, sd
 
 LINE = (np.arange(200)[:, None] + 0.5) / 200
 
@@ -58,3 +58,21 @@ def test_bad_input_is_named():
         pmr.Spatial(np.ones((60, 2)), metric="euclidean").units(rows())
     with pytest.raises(pmr.Refusal, match="`max_correlation` must be between 0 and 1"):
         pmr.Spatial(LINE, metric="euclidean", max_correlation=3)
+
+
+def test_a_few_towns_are_refused_and_a_dozen_count_as_their_clusters():
+    rng = np.random.default_rng(0)
+    for count in (2, 5, 12):
+        town = np.arange(240) % count
+        places = np.column_stack(np.divmod(town, 3)) + 0.02 * rng.normal(size=(240, 2))
+        y = rng.normal(size=count)[town] + rng.normal(size=240)
+        (model, fit), design = (
+            linear_fit(np.ones((240, 1)), y),
+            pmr.Spatial(places, metric="euclidean"),
+        )
+        if count < 12:
+            with pytest.raises(pmr.Refusal, match="lie in clumps.*`pmr.Clustered`"):
+                pmr.adjust(fit, model=model, design=design)
+            continue
+        error = scipy.stats.sem(np.bincount(town, y) / 20)
+        assert 1 < sd(pmr.adjust(fit, model=model, design=design), "b")[0] / error < 1.6

@@ -109,6 +109,7 @@ def test_a_blank_label_is_missing(form, blank):
         list(MONTHS.to_period("M")),
         pd.period_range("2001", periods=N + 6, freq="Q")[STEPS].astype(str),
         pd.bdate_range("2020", periods=N + 6, tz="Asia/Tokyo")[STEPS].tz_convert("UTC"),
+        pd.bdate_range("2020", periods=N + 6)[STEPS].to_period("D"),
         DAYS.tz_localize("Europe/London").tz_convert("UTC"),
         MONTHS.tz_localize("Europe/London").tz_convert(None),
         2000 + STEPS / 4,

@@ -127,3 +127,16 @@ def test_edges_at_which_each_groups_prior_ends(covariate):
         return
     found = pmr.adjust(fit, model=model).posterior["edge"].quantile(LEVELS, ["chain", "draw"])
     np.testing.assert_allclose(found.T, [by_spacings(own) for own in y.reshape(2, 100)], atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", ["natural", "log"])
+@pytest.mark.parametrize("shape", [1, 3])
+def test_an_edge_where_the_density_fades_is_marked(shape, scale):
+    rng = np.random.default_rng(0)
+    y = rng.beta(1, shape, 200)
+    top = y.max() * (1 + rng.pareto(200, 2000))
+    with pm.Model() as model:
+        own = pm.Flat("own", initval=2)
+        pm.Uniform("y", 0, pt.exp(own) if scale == "log" else own, observed=y)
+    status = pmr.diagnose(as_fit({"own": np.log(top) if scale == "log" else top}), model=model)
+    assert ("fall to 0" in status.summary["status"]["own"]) == (shape == 3)

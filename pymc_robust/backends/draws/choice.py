@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from pymc_robust.backends.draws.quadratics import Regression
+from pymc_robust.backends.draws.quadratics import Regression, draws_needed
 from pymc_robust.backends.draws.rounding import independent
 from pymc_robust.backends.draws.scale import with_scale
 from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats
@@ -121,6 +121,7 @@ class ParameterChoice:
                 return len(new) < len(old)
             if [*bases] == sorted(bases):
                 clear = max(left, before) > CLEARLY_LESS * min(left, before)
+                clear |= len(sketch) < draws_needed(first.shape[1])
                 return left < before if clear else doubts(new) < doubts(old)
             return next(name for name in reversed(bases) if name in new ^ old) in old
 

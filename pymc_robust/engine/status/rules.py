@@ -95,7 +95,9 @@ def of_prediction(target: Target, values: Floats, found: Prediction) -> np.ndarr
     if isinstance(target, CurvedTarget):
         axes, explained = target.directions(values)
         absorbed = explained * quadratic(target.influence.conditional, axes) > MOST_CONDITIONAL
-        lopsided = np.flatnonzero(found.dof > found.capped_dof)
+        lopsided = np.flatnonzero(
+            (found.dof > found.capped_dof) & (explained > 1 - DIRECTION_SHARE)
+        )
         own[lopsided[target.is_decided(axes[:, lopsided])]] = Status.uncorrected("wild")
         own[absorbed] = Status.uncorrected("latent")
         if target.local.any() or target.own_unit.size:

@@ -18,6 +18,7 @@ from pymc_robust.designs.lopsided import Terms
 from pymc_robust.designs.small_sample import (
     LEAST_MULTIWAY,
     MAX_LEVERAGE,
+    MIN_DOF,
     SmallSample,
     must_borrow,
 )
@@ -117,9 +118,9 @@ class CurvedTarget(Target):
 
         Without that unit they would move far beyond its step, which is linear here.
         """
-        bend = self.rule.precision(axes).bend
+        found = self.rule.precision(axes)
         longest = np.abs(np.vstack(self.rule.rule.steps) @ axes).max(axis=0, initial=0)
-        return bend * longest > MOST_OWN_SHARE
+        return (found.bend * longest > MOST_OWN_SHARE) & (found.capped_dof < MIN_DOF)
 
     @override
     def leaned(self, theta: Floats) -> Floats:

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pymc as pm
 import pytest
+import scipy
 import xarray as xr
 from scipy import stats
 
@@ -157,3 +158,23 @@ def test_an_adjusted_or_reloaded_fit_gives_the_same_result(tmp_path):
     with xr.open_datatree(tmp_path / "fit.nc") as reloaded:
         xr.testing.assert_identical(quick(model, reloaded), quick(model, idata))
     xr.testing.assert_identical(idata, before)
+
+
+def test_kl_counts_the_rows_that_lie_far_out():
+    """Ten rows in 2000 have normal scores of up to 18. A bin would count them as 7."""
+    rng = np.random.default_rng(0)
+    y = np.append(rng.normal(size=1990), rng.choice([-1, 1], 10) * rng.uniform(10, 30, 10))
+    # The entropy is that of the two parts, which do not overlap, and of the choice between them.
+    entropy = (
+        0.995 * np.log(2 * np.pi * np.e) / 2 + 0.005 * np.log(40) + scipy.stats.entropy([199, 1])
+    )
+    kl = quick(*conjugate_fit("normal", y, rng))["kl"]
+    assert kl.median() == pytest.approx(np.log(2 * np.pi * np.e * y.var()) / 2 - entropy, rel=0.15)
+
+
+def test_the_interval_of_kl_allows_for_a_tail_that_was_not_seen():
+    covered = 0
+    for rng in np.random.default_rng(0).spawn(10):
+        kl = quick(*conjugate_fit("normal", rng.standard_t(3, 2000), rng))["kl"]
+        covered += kl.quantile(0.025) < 0.1948 < kl.quantile(0.975)
+    assert covered >= 8
