@@ -25,6 +25,7 @@ from .methods.diagnose.plot import plot_influence
 from .methods.discrepancy.discrepancy import discrepancy
 from .methods.discrepancy.plot import plot_correction
 from .methods.loo.loo import loo
+from .methods.loo.result import TemperedLOO
 from .methods.martingale.density import sample_martingale_density
 from .methods.martingale.parametric import sample_martingale
 from .methods.outliers.downweight import downweight_outliers
@@ -56,6 +57,7 @@ __all__ = [
     "Simulator",
     "Spatial",
     "Survey",
+    "TemperedLOO",
     "adjust",
     "average",
     "check_coverage",

@@ -73,6 +73,10 @@ CASES = {
 }
 
 
+# Its tails are too heavy for the others' tolerances.
+HEAVY = Case("normal", lambda r, n: r.standard_t(3, n), 0.19477, np.nan, np.nan)
+
+
 def fan(n, rng):
     """A design matrix, and an outcome whose noise has the sd x, uniform on (0.1, 2)."""
     x = rng.uniform(0.1, 2, n)

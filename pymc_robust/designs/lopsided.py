@@ -6,8 +6,9 @@ they widen the other samples, on both sides. The long side is extended instead, 
 the estimate, as in an Edgeworth expansion, and only as far as the model is shown to be wrong.
 
 Two things make a contrast lopsided: its terms' influences lie mostly on one side, and the model
-itself expects them to be skewed. The second leaves out the coefficients of a normal mean. A
-rate's rows must also be overdispersed, which leaves out binary outcomes: they have no unseen tail.
+itself expects them to be skewed. The second leaves out the coefficients of a normal mean. Nor
+is a slope lopsided, whose rows are skewed in both directions. And a rate's rows must be
+overdispersed, which leaves out binary outcomes: they have no unseen tail.
 
 References
 ----------
@@ -33,6 +34,9 @@ LEAST_COSINE = 0.05
 # It also comes in between these skewnesses of one term's influence under the model. A normal scale
 # has 2.8, and a Poisson rate of 10 has 0.3. Monte Carlo error gives a normal mean up to 0.1.
 MODEL_SKEW = (0.15, 0.3)
+# And between these values of |Σ r| / Σ |r|, for the cube roots r of the terms' third derivatives.
+# That is about 0 for a slope, whose rows load on it with both signs, and 1 for a level.
+ALIKE = (0.3, 0.6)
 OVERDISPERSED = (1.2, 1.5)  # For a rate, also between these ratios of the rows' variance.
 MOST_TERMS = 20_000  # They give the first measure to about 0.003.
 MOST_TERM_SKEW = 3  # A normal scale's influences have 2.8. Beyond it, the units' steps decide.
@@ -48,6 +52,9 @@ CHANCE_ERRORS = 2  # A right model's variance ratio is rarely above 1 by more st
 MOST_BEND = 2
 
 
+type Thirds = Callable[[Floats], tuple[Floats, Floats]]
+
+
 class Sides(NamedTuple):
     """The terms' evidence on some contrasts, with one entry each.
 
@@ -57,7 +64,7 @@ class Sides(NamedTuple):
         How clearly the long side is up (1) or down (−1).
     skew, third
         The influences' skewness towards it, and the log-likelihood's third derivative.
-    count
+    terms
         How many terms inform the contrast, times the learning rate.
     variance
         That of their summed influences, were they independent and unweighted. A right model has the
@@ -67,7 +74,7 @@ class Sides(NamedTuple):
     side: Floats
     skew: Floats
     third: Floats
-    count: Floats
+    terms: Floats
     variance: Floats
 
     def weight(self, at: int, curvature: float, slope: float) -> float:
@@ -77,9 +84,9 @@ class Sides(NamedTuple):
         third identity gives a skewness that no transform of the parameter changes. But one unit of
         high leverage can decide that slope, so the third derivative must show the skew too.
         """
-        side, _, third, count, variance = (float(x[at]) for x in self)
+        side, _, third, terms, variance = (float(x[at]) for x in self)
         least = min(abs(third), abs(3 * curvature * slope - third))
-        weight = np.interp(least * np.sqrt(count / curvature**3), MODEL_SKEW, [0, 1])
+        weight = np.interp(least * np.sqrt(terms / curvature**3), MODEL_SKEW, [0, 1])
         # Towards the long side, a scale's curvature falls and a rate's grows.
         if side * third < 0:
             weight *= np.interp(variance / curvature, OVERDISPERSED, [0, 1])
@@ -95,7 +102,7 @@ class Terms:
     weights
         The learning rate, times each term's sampling weight.
     third
-        From contrasts (columns) to the log-likelihood's third derivative along each.
+        From contrasts (columns) to what `Objective.third_derivatives` gives along them.
     share
         The share of all the terms that these are.
     """
@@ -103,7 +110,7 @@ class Terms:
     scores: Floats
     copies: Floats
     weights: Floats
-    third: Callable[[Floats], Floats]
+    third: Thirds
     share: float
 
     @classmethod
@@ -112,7 +119,7 @@ class Terms:
         scores: Floats,
         rows: Rows,
         free: Floats,
-        third: Callable[[Floats], Floats],
+        third: Thirds,
         eta: float,
         others: Floats | None = None,
     ) -> Self:
@@ -141,10 +148,12 @@ class Terms:
         skew = (side * skew * np.sqrt(count)).clip(0, MOST_TERM_SKEW)
         side *= np.interp(np.abs(bulk), ONE_SIDED, [0, 1]) * skew.clip(max=1)
         third = np.zeros(len(side))
-        if side.any():
-            third[side != 0] = np.nan_to_num(
-                self.third(contrasts[:, side != 0]), posinf=0, neginf=0
+        if (at := side != 0).any():
+            third[at], each = self.third(contrasts[:, at])
+            alike = np.abs(np.cbrt(each).sum(axis=0)) / np.abs(np.cbrt(each)).sum(axis=0).clip(
+                1e-300
             )
+            side[at] *= np.interp(alike, ALIKE, [0, 1])
         count, variance = (
             (self.copies * self.weights) @ informs,
             self.copies / self.weights @ squares,
@@ -163,6 +172,6 @@ def lean(skew: Floats, excess: Floats, dof: Floats, bend: Floats) -> Floats:
     return (MOST_LEAN * skew / FULL_SKEW * wrong.clip(0)).clip(-most, most)
 
 
-def lengthening(leans: Floats) -> Floats:
+def lengthening(leans: Floats | float) -> Floats:
     """A lopsided interval's length over the symmetric one's. Its short side keeps 80% or more."""
-    return 1 + leans**2 / (np.abs(leans) + SLIGHT_LEAN) / 2
+    return 1 + np.square(leans) / (np.abs(leans) + SLIGHT_LEAN) / 2

@@ -44,8 +44,9 @@ def replicate_units(rows: Rows, replicates: Any, scale: Floats) -> Units:
     """Make each row a unit, with the kernel that the replicates imply."""
     grouping, used = Independent().grouping(rows), rows.used
     table = _by_term(rows, replicates)[used]
-    # Whatever weights the terms include, a replicate multiplies them by its ratio to the mean.
-    weights = (rows.weight * rows.weight_unit)[used] if rows.weight_unit else table.mean(axis=1)
+    # With no model the weights may be unknown, but the replicates average to them.
+    weights = rows.weight[used] * (rows.weight_unit or table.mean() / rows.weight[used].mean())
+    weights = weights if rows.weight_unit or np.ptp(weights) else table.mean(axis=1)
     count = table.shape[1]
     if scale.shape not in ((), (count,)):
         raise Refusal(f"`scale` has {len(scale)} values, but there are {count} replicates.")

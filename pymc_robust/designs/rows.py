@@ -95,7 +95,7 @@ class Rows:
         For each dim that the user labelled, those labels. A Series' index is compared with them.
     weight_unit
         What a `weight` of 1 was on the user's own scale, before they were scaled to mean 1. It is
-        None if nobody has said what weights the terms include.
+        None with no model, where that scale is not known.
     """
 
     blocks: tuple[Block, ...]

@@ -168,6 +168,10 @@ class Precision(NamedTuple):
     skew: Floats
     bend: Floats
 
+    def symmetric(self) -> Self:
+        """As if no interval were lopsided."""
+        return self._replace(dof=self.capped_dof, skew=0 * self.skew)
+
 
 @dataclass(frozen=True)
 class SmallSample:

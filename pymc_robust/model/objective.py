@@ -6,10 +6,12 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from pymc_robust.designs.lopsided import MOST_TERMS
 from pymc_robust.designs.rows import Rows
 from pymc_robust.model.parameters import Names, Parameter, as_names, entry_labels
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.budgets import BATCH_CELLS
+from pymc_robust.numerics.draws import spread_over
 from pymc_robust.numerics.hamiltonian import Density
 from pymc_robust.refusal import Refusal, quoted
 
@@ -108,12 +110,16 @@ class Objective(Protocol):
         """The sum of the data terms at each row."""
         return np.concatenate([x.sum(axis=1) for _, (x, _) in self.batches(self.terms, points)])
 
-    def third_derivatives(self, center: Floats, directions: Floats) -> Floats:
-        """The log-likelihood's, along each column. Each should be about one posterior sd long."""
-        points = center + np.multiply.outer([-1, -0.5, 0.5, 1], directions.T)
-        with np.errstate(all="ignore"):
-            values = self.log_likelihoods(points.reshape(-1, self.size)).reshape(4, -1)
-            return np.array([-4, 8, -8, 4]) @ values
+    def third_derivatives(self, center: Floats, directions: Floats) -> tuple[Floats, Floats]:
+        """Along each column, which is about one sd long: the log-likelihood's, and some terms'."""
+        totals, some = [], []
+        for direction in directions.T:
+            with np.errstate(all="ignore"):
+                values = self.terms_at(center + np.outer([-1, -0.5, 0.5, 1], direction))
+                each = np.nan_to_num(np.array([-4, 8, -8, 4]) @ values, posinf=0, neginf=0)
+            totals.append(each.sum())
+            some.append(each[spread_over(len(each), MOST_TERMS)])
+        return np.array(totals), np.transpose(some)
 
     def totals(
         self, gradient: Callable[..., Any], points: Floats, weights: Floats | None = None

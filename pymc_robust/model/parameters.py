@@ -1,6 +1,6 @@
 """The layout of θ, and the names by which users know its entries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -69,6 +69,8 @@ def entry_labels(
 
 def as_names(names: Any, argument: str) -> list[str]:
     """Read an argument that takes one name or several."""
+    if not (isinstance(names, Iterable) or hasattr(names, "owner")):
+        raise TypeError(f"`{argument}` must be a name or a list of names, but got {names!r}.")
     given = [names] if isinstance(names, str) or hasattr(names, "owner") else list(names)
     if not given:
         raise Refusal(f"`{argument}` is empty. Name at least one variable, or leave it out.")

@@ -5,13 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import quadratic
 from pymc_robust.numerics.tails import MATCHED
 
 LEAST_LEAN = 0.01  # A smaller one is not worth a pass over the draws.
 LEAST_CORRELATION = 0.15  # An entry of θ that has less may owe it to chance, and does not follow.
+NEARLY_SAME = 0.7  # With this correlation, one contrast has half of another's variance.
 FEWEST_DRAWS = 20  # Fewer have no interval to reshape.
 
 
@@ -42,7 +43,6 @@ class Leaning:
     @classmethod
     def in_frame(cls, frame: Frame, axes: Floats, leans: Floats, plain: Floats) -> Self:
         """For unit vectors in a frame whose coordinates are uncorrelated under the posterior."""
-        axes, leans = axes[:, leans != 0], leans[leans != 0]
         contrasts = np.zeros((len(frame.center), len(leans)))
         contrasts[frame.targets] = frame.inverse.T @ axes
         return cls.of(contrasts, frame.basis @ _moves(axes, frame.axes), leans, plain)
@@ -65,16 +65,28 @@ class Leaning:
         return theta
 
 
+def leading(contrasts: Floats, sizes: Floats, parameters: int) -> Ints:
+    """Those of some unit vectors that have a size, but for any that is nearly a larger one.
+
+    It follows that one. Reshaping both, as a Gamma's shape and rate, would turn their ridge. The
+    first `parameters` of the contrasts are preferred.
+    """
+    sizes, kept = sizes * np.where(np.arange(len(sizes)) < parameters, 2, 1), list[int]()
+    for place in np.argsort(-sizes)[: (sizes > LEAST_LEAN).sum()]:
+        if not (np.abs(contrasts[:, place] @ contrasts[:, kept]) > NEARLY_SAME).any():
+            kept.append(place)
+    return np.array(kept, np.intp)
+
+
 def lengthening_map(covariance: Floats, contrasts: Floats, lengths: Floats, axes: Floats) -> Floats:
     """The matrix that multiplies some contrasts' sds by `lengths`, in a frame with these `axes`."""
-    contrasts, lengths, found = contrasts[:, lengths > 1], lengths[lengths > 1], np.eye(len(axes))
-    wanted = lengths**2 * quadratic(covariance, contrasts)
+    found, wanted = np.eye(len(axes)), lengths**2 * quadratic(covariance, contrasts)
     for contrast, move, variance in zip(
         contrasts.T, _moves(contrasts, axes).T, wanted, strict=True
     ):
         along = contrast @ found
         gain = np.sqrt(variance / (along @ covariance @ along + 1e-300))
-        found += max(gain - 1, 0) * np.outer(move, along)
+        found += (gain - 1) * np.outer(move, along)
     return found
 
 

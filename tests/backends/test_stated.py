@@ -107,7 +107,7 @@ def test_a_strong_joint_prior_is_not_taken_for_weights():
     assert (pmr.adjust(fit, bounds=POSITIVE)["status"]["b"] == "corrected").all()
 
 
-@pytest.mark.parametrize("stated", [None, survey.DATA.weight])
+@pytest.mark.parametrize("stated", [None, survey.DATA.weight, survey.DATA.weight / 1000])
 def test_replicate_weights_are_taken_as_published(stated):
     weights, design = survey.DATA.weight.values, pmr.Survey(replicates=survey.FAY, scale=0.25)
     terms = normal_terms(survey.FIT, survey.X, survey.Y) * weights / weights.mean()

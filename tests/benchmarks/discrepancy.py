@@ -14,6 +14,7 @@ import pymc_robust as pmr
 from tests.exact import as_fit, linear_draws, linear_fit, linear_model
 from tests.known_discrepancies import (
     CASES,
+    HEAVY,
     conjugate_draws,
     conjugate_fit,
     fan,
@@ -37,12 +38,13 @@ def measure(case, n, seed):
         "covered": low <= case.total_variation <= high,
         "hellinger²": squared,
         "within 25%": abs(squared / case.hellinger_squared - 1) < 0.25,
-        "kl": float(result["kl"].mean()),
+        "kl": float(result["kl"].median()),
+        "kl covered": np.diff(result["kl"].quantile([0.05, 0.95]) < case.kl).item(),
     }
 
 
 def accuracy(samples=100):
-    for name, case in CASES.items():
+    for name, case in (CASES | {"t3": HEAVY}).items():
         found = pd.DataFrame([measure(case, 2000, seed) for seed in range(samples)])
         print(name, found.mean().round(4).to_dict(), f"sd {found['tv'].std():.4f}", flush=True)
 

@@ -15,6 +15,7 @@ from tests.exact import (
     linear_model,
     logit_draws,
     logit_model,
+    metropolis_fit,
     poisson_draws,
     poisson_model,
 )
@@ -148,3 +149,23 @@ def test_a_clustered_logit_has_no_unseen_tail():
     y = 1 * (rng.logistic(size=300) + 1.5 * rng.normal(size=15)[cluster] < 2 * X[:, 1] - 2)
     fit, design = logit_draws(X, y, rng), pmr.Clustered(cluster)
     assert not pmr.sandwich(fit, model=logit_model(X, y), design=design)["lean"].any()
+
+
+def test_the_slope_of_a_skewed_predictor_is_not_lopsided():
+    rng = np.random.default_rng(3)
+    x = np.column_stack([np.ones(300), scipy.stats.zscore(rng.exponential(size=300))])
+    y = rng.poisson(np.exp(1 + 0.3 * x[:, 1]) * rng.gamma(0.4, 2.5, 300))
+    lean = pmr.sandwich(poisson_draws(x, y, rng), model=poisson_model(x, y))["lean"].values
+    assert lean[1] == 0 < lean[0]
+
+
+def test_a_lopsided_shape_leaves_a_gammas_mean_alone():
+    """With a shape and a rate the mean lies across a ridge, which the lean must not turn."""
+    y = np.random.default_rng(1).lognormal(0, 0.6, 150) + np.arange(150) // 146 * 4
+    with pm.Model() as model:
+        shape, rate = pm.LogNormal("shape", 0, 5), pm.LogNormal("rate", 0, 5)
+        pm.Gamma("y", shape, rate, observed=y)
+        pm.Deterministic("mean", shape / rate)
+    robust = pmr.adjust(metropolis_fit(model), model=model, **QUIET)
+    assert robust["adjustment"]["lean"][0] < -0.3
+    assert 0.9 < np.ptp(ends(robust.posterior["mean"])) / (3.92 * scipy.stats.sem(y)) < 1.45

@@ -26,17 +26,17 @@ SUMS = 100  # This many of the sketch's sums of terms are enough to follow anoth
 LEAST_CURVATURE = 0.002  # A smaller share is taken to be this much, and may be negative.
 
 
-def check_complete(found: Approximation, terms: LogLikelihood, rest: Floats) -> None:
+def check_complete(found: Approximation, terms: LogLikelihood, rest: Floats, stated: bool) -> None:
     """Refuse terms that leave a `rest` of the sampler's density which is no prior.
 
-    If the user has said what the weights are, only their own absence from the terms is refused.
+    If the user has `stated` the weights, only their own absence from the terms is refused.
     """
     theta, rows, plain = found.z @ found.frame.axes, terms.rows, found.plain
     powers = np.hstack([theta**degree for degree in range(DEGREE + 1)])
     if rest.std() < HARMLESS or len(rest) < SAMPLES_PER_PARAMETER * powers.shape[1]:
         return
     data, joint = quoted(block.name for block in rows.blocks), _left(powers, rest)
-    factors = rows.weight * rows.frequency * (rows.weight_unit or 1)
+    factors = rows.weight * rows.frequency
     if (factors != factors[0]).any():
         # The weights may have been fitted on another scale than the one that they were given on.
         sums = np.zeros((len(rest), 2))
@@ -47,7 +47,7 @@ def check_complete(found: Approximation, terms: LogLikelihood, rest: Floats) -> 
                 f"The sampler's `lp` shows that the stored log-likelihood of {data} lacks its "
                 "weights. Multiply each row's term by its weight, as it was fitted."
             )
-    if rows.weight_unit is not None or (factors != 1).any():
+    if stated:
         return
     quadratic = np.hstack([powers, plain.features(found.z)])
     by_normal, by_terms = (

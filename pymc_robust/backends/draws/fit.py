@@ -60,7 +60,12 @@ def read_draws_fit(
     fit = fit_of(objective, idata, posterior, posterior)
     check_surrogate(objective, objective.positions, design, ADVICE)
     if log_priors and len(terms.arrays) == len(idata["log_likelihood"].data_vars):
-        check_complete(objective.approximation, terms, log_priors[0])
+        check_complete(
+            objective.approximation,
+            terms,
+            log_priors[0],
+            stated.weights is not None or stated.frequency is not None,
+        )
     return replace(fit, trusted=True)
 
 

@@ -18,6 +18,7 @@ from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.model.provenance import made_by
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.budgets import BATCH_CELLS
+from pymc_robust.numerics.draws import spread_over
 from pymc_robust.refusal import Refusal, quoted
 
 PIECE_DRAWS = 500  # The group is read in pieces of at most this many draws.
@@ -87,13 +88,25 @@ class LogLikelihood:
         signed = scipy.sparse.csr_array((rng.choice([-1.0, 1.0], count), places))
         return scipy.sparse.hstack([signed, np.ones((count, 1))], format="csr")
 
-    @cached_property
+    @property
     def sketch(self) -> Floats:
         """For each draw, a few random sums of the terms, and last their total."""
+        return self._summaries[0]
+
+    @property
+    def some(self) -> Floats:
+        """For each draw, as many of the terms themselves, spread evenly."""
+        return self._summaries[1]
+
+    @cached_property
+    def _summaries(self) -> tuple[Floats, Floats]:
         found = np.zeros((prod(self.arrays[0].shape[:2]), self.mixing.shape[1]))
-        bad = np.zeros(len(self.rows), bool)
+        bad, picked = np.zeros(len(self.rows), bool), spread_over(len(self.rows), SKETCH)
+        some = np.zeros((len(found), len(picked)))
         for draws, terms, values in self.pieces():
             found[draws] += values @ self.mixing[terms]
+            inside = slice(*np.searchsorted(picked, [terms.start, terms.stop]))
+            some[draws, inside] = values[:, picked[inside] - terms.start]
             bad[terms] |= ~np.isfinite(values).all(axis=0)
         if bad.any():
             raise Refusal(
@@ -101,7 +114,7 @@ class LogLikelihood:
                 "infinite at some draws, which no draw of that model's posterior can be. Compute "
                 "it on the log scale throughout, and only for the rows that were fitted."
             )
-        return found
+        return found, some
 
 
 def named_dims(array: xr.DataArray) -> tuple[str | None, ...]:

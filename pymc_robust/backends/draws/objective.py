@@ -61,11 +61,6 @@ class DrawsObjective(Surrogate):
         """The user's name for each entry of θ."""
         return np.array([x for p in self.parameters for x in self._labels(p.name, p.name)])
 
-    @property
-    def largest_eta(self) -> float:
-        """Sampling weights that were fitted with another mean than 1 act as a learning rate."""
-        return self.rows.weight_unit or 1.0
-
     def dims(self, name: str) -> tuple[str | None, ...]:
         """A variable's dims."""
         return self.named_dims.get(name, ())

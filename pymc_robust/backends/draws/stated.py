@@ -26,10 +26,11 @@ class Stated:
 
     def weighted(self, rows: Rows) -> Rows:
         """The rows, with the factors that their stored terms include."""
+        rows = replace(rows, weight_unit=None)
         if self.frequency is not None:
             rows = replace(rows, frequency=rows.weights(self.frequency, "frequencies", whole=True))
         if self.weights is None:
-            return replace(rows, weight_unit=None)
+            return rows
         weights = rows.weights(self.weights, "sampling weights")
         unit = float(np.average(weights, weights=rows.frequency * (weights > 0)))
-        return replace(rows, weight=weights / unit, weight_unit=unit)
+        return replace(rows, weight=weights / unit)

@@ -16,7 +16,7 @@ from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import Parameter
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.derivatives import LinearFit, regress
-from pymc_robust.numerics.draws import subset
+from pymc_robust.numerics.draws import spread_over, subset
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import symmetric
 
@@ -34,6 +34,8 @@ class Approximation:
         The regression on the draws, with no scale.
     residuals
         What the quadratics leave of the log-likelihood's sketch, at each draw.
+    some
+        A few of the terms, at each draw.
     log_priors
         What may be the log prior at each draw.
     """
@@ -43,6 +45,7 @@ class Approximation:
     plain: Regression
     terms: Full | Indexed
     residuals: Floats
+    some: Floats
     log_priors: Sequence[Floats]
 
     @classmethod
@@ -61,7 +64,9 @@ class Approximation:
             if regression.curved
             else Indexed.of(regression, values, frame.root, bounded)
         )
-        return cls(parameters, frame, regression, terms, terms.residuals(values), log_priors)
+        return cls(
+            parameters, frame, regression, terms, terms.residuals(values), values.some, log_priors
+        )
 
     @property
     def z(self) -> Floats:
@@ -136,13 +141,16 @@ class Surrogate(Objective):
         )
         return terms.values(z[None])[0], terms.slope(z, weights) @ frame.inverse
 
-    def third_derivatives(self, center: Floats, directions: Floats) -> Floats:
+    def third_derivatives(self, center: Floats, directions: Floats) -> tuple[Floats, Floats]:
         """Those of the fitted terms, and of a cubic in what they leave."""
-        found = self.approximation
+        found, (totals, each) = self.approximation, super().third_derivatives(center, directions)
         lengths = np.linalg.norm(along := found.frame.inverse @ directions, axis=0)
         cubes = found.terms.regression.residuals((found.z @ along / lengths) ** 3)
-        left = 6 * found.residuals[:, -1] @ cubes / np.square(cubes).sum(axis=0)
-        return super().third_derivatives(center, directions) + left * lengths**3
+        cubes *= 6 * lengths**3 / np.square(cubes).sum(axis=0)
+        rest = found.residuals[:, -1] @ cubes
+        # `cubes` is orthogonal to the regressors, so the terms need not be residuals.
+        of_rest, each = found.some.T @ cubes, each[spread_over(len(each), found.some.shape[1])]
+        return totals + rest, np.where(np.abs(totals) > np.abs(rest), each, of_rest)
 
     def prior_gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The prior as one term, and its gradient."""

@@ -39,7 +39,7 @@ FAR = 25.0  # On the unconstrained scale, a parameter this large is practically 
 GRID = np.linspace(-12, 12, 61)  # About the draws' mean. The gap is interpolated between these.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Edge:
     """One entry of θ, and its corrected draws if the rows allow any.
 
@@ -49,22 +49,22 @@ class Edge:
         A sum of k spacings is a chi-square of 2k degrees of freedom.
     ratio
         How many times as far from the nearest row the corrected draws typically are.
-    fades
-        Whether the true density seems to fall to 0 there.
+    reason
+        Why it is not corrected, as a key of `REASONS`, or empty text.
     """
 
     entry: int
     draws: Floats | None = None
     dof: float = np.nan
     ratio: float = np.nan
-    fades: bool = False
+    reason: str = "support"
 
 
 @dataclass(frozen=True)
 class Edges:
-    """A fit's edges: all their entries of θ as `found`, and those to correct as `usable`."""
+    """A fit's edges: each entry's `Edge.reason`, and the edges to move as `usable`."""
 
-    found: Bools
+    reasons: np.ndarray
     usable: list[Edge]
 
     @classmethod
@@ -77,15 +77,16 @@ class Edges:
         plain = units.independent_rows and units.single_terms
         plain = plain and (rows.weight * rows.frequency == 1).all()
         usable = [e for e in edges if plain and e.draws is not None and counts[e.entry] == 1]
-        return cls(counts > 0, usable)
+        reasons = np.full(objective.size, "", object)
+        for edge in edges:
+            reasons[edge.entry] = edge.reason or "support" * (edge not in usable)
+        return cls(reasons, usable)
 
     @property
-    def reasons(self) -> np.ndarray:
-        """For each entry of θ, why it is an edge that is not corrected, or empty text."""
-        reasons = np.where(self.found, "support", "").astype(object)
-        for edge in self.usable:
-            reasons[edge.entry] = "fading" * edge.fades
-        return reasons
+    def found(self) -> Bools:
+        """The entries of θ that are edges."""
+        moved = np.isin(np.arange(len(self.reasons)), [edge.entry for edge in self.usable])
+        return moved | (self.reasons != "")
 
     def moved(self, theta: Floats) -> Floats:
         """Draws of θ with the edges corrected."""
@@ -106,11 +107,11 @@ def _corrected(
     """
     distinct = len(nearest) > 2 and (np.diff(nearest) > 1e-8 * gaps.mean()).all()
     if not (distinct and np.quantile(gaps, 0.05) < PILED * gaps.mean()):
-        return Edge(entry)
+        return Edge(entry, reason="support" if distinct else "tied")
     spacings, levels = len(nearest) - 1, (np.argsort(np.argsort(-gaps)) + 0.5) / len(gaps)
     new = (nearest[-1] - nearest[0]) * (levels ** (-1 / spacings) - 1)
     ratio = float(np.median(new) / np.median(gaps))
-    return Edge(entry, to_theta(new), 2.0 * spacings, ratio, fades)
+    return Edge(entry, to_theta(new), 2.0 * spacings, ratio, "fading" * fades)
 
 
 def _fades(ranks: Ints, distances: Floats) -> bool:

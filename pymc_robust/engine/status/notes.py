@@ -14,6 +14,7 @@ from pymc_robust.refusal import quoted
 ADVICE = {
     "support": "Its interval is only as good as the model.",
     "fading": "The true edge may lie well beyond its interval.",
+    "tied": "If the data were rounded, add uniform noise of one step's width.",
     "modes": "Add a constraint that picks one mode.",
     "untouched": "Its width comes from the prior.",
     "separation": "Its width comes from the prior, so choose that with care.",

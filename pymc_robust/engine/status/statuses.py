@@ -17,6 +17,7 @@ REASONS = {
     # Directions in which no sandwich exists.
     "support": "it is an edge of the support, or a constraint cuts it off",
     "fading": "the data's density seems to fall to 0 at this edge",
+    "tied": "it is an edge of the support, and the rows nearest to it are tied",
     "modes": "its posterior has several modes",
     "untouched": "the data do not identify it",
     "separation": "the data push it one way without limit (separation)",
@@ -56,6 +57,7 @@ SERIOUS = (
     "narrow",
     "support",
     "fading",
+    "tied",
     "tempered",
     "unsure",
     "shape",

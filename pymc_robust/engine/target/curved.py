@@ -32,7 +32,7 @@ from pymc_robust.engine.target.variability import summed
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.quantities import LARGE_VARIABLE
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.leaning import Leaning
+from pymc_robust.numerics.leaning import Leaning, leading
 from pymc_robust.numerics.linalg import DIRECTION_SHARE, lies_along, quadratic, span, without
 
 # The entries of a large variable, such as a field, pool their variance ratios. The pool adds at
@@ -138,7 +138,8 @@ class CurvedTarget(Target):
         moves = centred.T @ centred[:, entries] / np.square(centred[:, entries]).sum(axis=0)
         contrasts[entries, np.arange(len(entries))], moves[objective.discrete] = 1, 0
         leans = self.rule.scaling(axes).leans * (explained > 1 - DIRECTION_SHARE)
-        return Leaning.of(contrasts, moves, leans, theta)
+        led = leading(axes, np.abs(leans), len(leans))
+        return Leaning.of(contrasts[:, led], moves[:, led], leans[led], theta)
 
     @override
     def predict(self, values: Floats, names: np.ndarray) -> Prediction:
@@ -178,7 +179,7 @@ def _terms(fit: Fit, influence: Covariances, free: Floats) -> Terms | None:
     center = np.where(objective.discrete, theta[0], theta.mean(axis=0))
     basis = (theta - center).T @ influence.components / len(theta) * ~objective.discrete[:, None]
 
-    def third(contrasts: Floats) -> Floats:
+    def third(contrasts: Floats) -> tuple[Floats, Floats]:
         return objective.third_derivatives(center, basis @ contrasts)
 
     return Terms.of(influence.scores, objective.rows, free, third, objective.largest_eta)

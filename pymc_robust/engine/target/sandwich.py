@@ -22,7 +22,7 @@ from pymc_robust.engine.target.variability import crossed_effect_factors, summed
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.leaning import Leaning
-from pymc_robust.numerics.linalg import apply, complement, positive_part, span, without
+from pymc_robust.numerics.linalg import apply, complement, lies_along, positive_part, span, without
 
 
 def sandwich_target(
@@ -48,11 +48,8 @@ def sandwich_target(
     spread, nominal = (frame.inverse @ f.root for f in (found.source, found.posterior.frame))
     if problem.fit.approximate is not None:
         nominal = frame.inverse @ Frame.whitening(problem.fit.given, problem.targets).root
-    leans, leaning = data.leans * (reasons == ""), None
-    if rule:
-        levels, of_levels = rule.levels
-        axes, every = np.hstack([levels, frame.axes]), np.append(of_levels.leans, leans)
-        leaning = Leaning.in_frame(frame, axes, every, problem.fit.theta)
+    leans = data.leans * (reasons == "")
+    leaning = Leaning.in_frame(frame, data.leaning, data.leaning_by, problem.fit.theta)
     result = Estimate(
         problem=problem,
         frame=frame,
@@ -134,10 +131,11 @@ def _terms(problem: Problem, found: Influence, scales: Floats) -> Terms | None:
     # The data reach a hyperparameter only through whole units, whose effects have it as a scale.
     of_units = found.units[0].scores @ scales @ scales.T if scales.size else None
 
-    def third(contrasts: Floats) -> Floats:
-        own = objective.third_derivatives(frame.center, frame.target_basis @ contrasts)
-        # A log scale's third derivative is twice its second.
-        return own + 2 * (frame.root @ contrasts)[problem.hyperparameters].sum(axis=0)
+    def third(contrasts: Floats) -> tuple[Floats, Floats]:
+        totals, each = objective.third_derivatives(frame.center, frame.target_basis @ contrasts)
+        # A log scale's third derivative is twice its second, and alike in every unit.
+        own = 2 * (frame.root @ contrasts)[problem.hyperparameters].sum(axis=0)
+        return totals + own, np.where(lies_along(scales, contrasts, 1 / 2), own, each)
 
     free = without(span(found.degenerate, scales))
     return Terms.of(found.scores, objective.rows, free, third, objective.largest_eta, of_units)

@@ -22,7 +22,7 @@ from pymc_robust.designs.small_sample import (
     must_borrow,
 )
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.leaning import lengthening_map
+from pymc_robust.numerics.leaning import leading, lengthening_map
 from pymc_robust.numerics.linalg import complement, lies_along, normalised, quadratic, without
 from pymc_robust.numerics.tails import t_factor
 
@@ -50,6 +50,9 @@ class DataCovariance:
         For each parameter, its degrees of freedom, and whether it borrowed its width.
     leans
         For each parameter, `Scaling.leans`.
+    leaning, leaning_by
+        The contrasts to reshape, and their leans. They are parameters, or the predictors' mean
+        fitted values, such as a mean rate.
     """
 
     estimated: Floats
@@ -58,13 +61,17 @@ class DataCovariance:
     dofs: Floats
     borrowed: Bools
     leans: Floats
+    leaning: Floats
+    leaning_by: Floats
 
     @classmethod
     def uniform(cls, variability: Floats, dof: float) -> Self:
         """The same degrees of freedom for everything, and no bias."""
         width, size = variability * t_factor(dof) ** 2, len(variability)
         none = np.zeros(size)
-        return cls(variability, width, width / dof, none + dof, none > 0, none)
+        return cls(
+            variability, width, width / dof, none + dof, none > 0, none, width[:, :0], none[:0]
+        )
 
 
 class Scaling(NamedTuple):
@@ -134,9 +141,12 @@ class MatrixRule:
     absorbed: bool
 
     def applied(self, axes: Floats, estimable: Bools) -> DataCovariance:
-        """Apply the rule along its own directions, and then on the `estimable` ones of `axes`."""
-        directions, own, count = self._directions, self.scaling(axes), self.single_unit.shape[1]
-        along = self.scaling(directions, self._precision)
+        """Apply the rule along its own directions, and then on the `estimable` ones of `axes`.
+
+        Lopsided intervals get their lengths last. Two rules in one fit would turn a ridge.
+        """
+        directions, count = self._directions, self.single_unit.shape[1]
+        (own, lopsided), along = self._both(axes), self.scaling(directions, self._precision)
         # One unit's own directions have no placebos, but the parameters that lie in them may.
         if (lone := lies_along(self.single_unit, axes) & estimable).any():
             along.floors[:, :count] *= own.lent[lone].min() / along.lent[:count]
@@ -147,14 +157,23 @@ class MatrixRule:
             _fitted(self.variability, directions, axes[:, fit], *row)
             for row in zip(*rows, strict=True)
         )
-        levels, of_levels = self.levels
-        lengths = np.append(of_levels.lengths, own.lengths[fit])
-        longer = lengthening_map(width, np.hstack([levels, axes[:, fit]]), lengths, axes)
+        levels = self.typical[:, :0] if self.absorbed else self.typical
+        contrasts, at_levels = np.hstack([axes, levels]), self._both(levels)
+        lengths = np.append(np.where(fit, _lengths(own, lopsided), 1), _lengths(*at_levels))
+        leans = np.append(lopsided.leans * fit, at_levels[1].leans)
+        led = leading(contrasts, np.abs(leans) + np.abs(np.log(lengths)), axes.shape[1])
+        longer = lengthening_map(width, contrasts[:, led], lengths[led], axes)
         # Under four degrees of freedom, the interval widens but its tails get no heavier.
         thin = (directions / np.sqrt(along.dofs.clip(MIN_DOF))) @ directions.T
         width, tails = (longer @ x @ longer.T for x in (width, thin @ width @ thin))
-        borrowed = own.borrowed | lies_along(self.single_unit[:, along.borrowed[:count]], axes)
-        return DataCovariance(estimated, width, tails, own.dofs, borrowed, own.leans * fit)
+        alone = lies_along(self.single_unit[:, along.borrowed[:count]], axes)
+        found = lopsided.dofs, lopsided.borrowed | alone, lopsided.leans * fit
+        return DataCovariance(estimated, width, tails, *found, contrasts[:, led], leans[led])
+
+    def _both(self, contrasts: Floats) -> tuple[Scaling, Scaling]:
+        """The rule as if no interval were lopsided, and as it is."""
+        found = self.precision(contrasts)
+        return self.scaling(contrasts, found.symmetric()), self.scaling(contrasts, found)
 
     def precision(self, contrasts: Floats) -> Precision:
         """The rule's bias and degrees of freedom. What a single unit informs counts for one."""
@@ -173,12 +192,6 @@ class MatrixRule:
         return found._replace(working_dof=working, capped_dof=capped, dof=dof)
 
     @cached_property
-    def levels(self) -> tuple[Floats, Scaling]:
-        """The predictors' mean fitted values, such as a mean rate, and the rule on them."""
-        levels = self.typical[:, :0] if self.absorbed else self.typical
-        return levels, self.scaling(levels)
-
-    @cached_property
     def _directions(self) -> Floats:
         free = complement(self.single_unit)
         inner = np.linalg.eigh(free.T @ self.rule.concentration @ free)[1]
@@ -186,7 +199,7 @@ class MatrixRule:
 
     @cached_property
     def _precision(self) -> Precision:
-        return self.precision(self._directions)
+        return self.precision(self._directions).symmetric()
 
     def scaling(self, contrasts: Floats, found: Precision | None = None) -> Scaling:
         """Remove the bias, widen to the t interval, and set the limits for ties and borrowing."""
@@ -260,6 +273,12 @@ class MatrixRule:
         # Where the prior has nearly all the curvature, the data's is too noisy to divide by.
         ratios = np.where(model < MIN_DATA_SHARE, ratios.clip(max=1), ratios)
         return np.where(must_borrow(found.dof), otherwise, ratios)
+
+
+def _lengths(symmetric: Scaling, lopsided: Scaling) -> Floats:
+    """Each lopsided interval's length over the symmetric one's."""
+    ratios = lopsided.wanted[1].clip(ZERO_VARIANCE) / symmetric.wanted[1].clip(ZERO_VARIANCE)
+    return lopsided.lengths * np.sqrt(ratios)
 
 
 def _fitted(

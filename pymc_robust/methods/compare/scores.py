@@ -25,6 +25,10 @@ def pointwise_scores(results: Mapping[str, Any]) -> dict[str, xr.DataArray]:
         raise TypeError('Pass a dict of two or more results, as in `{"a": pmr.loo(fit), ...}`.')
     found: dict[str, xr.DataArray] = {}
     for name, result in results.items():
+        if isinstance(result, xr.Dataset | xr.DataTree) and "elpd_i" in result:
+            raise TypeError(
+                f"`{name}` is a saved result. Open it with `pmr.TemperedLOO.from_netcdf`."
+            )
         if not isinstance(own := getattr(result, "elpd_i", None), xr.DataArray):
             raise TypeError(
                 f"`{name}` has no pointwise scores. Pass `pmr.loo(fit)` or "
