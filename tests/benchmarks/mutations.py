@@ -146,8 +146,8 @@ SLIPS = {
     ),
     "a curved posterior has no t factor": Mutation(
         "engine/target/curved.py",
-        "scaling.wanted - modelled",
-        "scaling.wanted[[0, 0]] - modelled",
+        "0, wanted - modelled",
+        "0, wanted[[0, 0]] - modelled",
         "clusters_get_a_t_interval",
     ),
     "a curved posterior loses the prior's share": Mutation(
@@ -173,6 +173,18 @@ SLIPS = {
         "np.where((real > 1 / 2) & np.isfinite(found), found, otherwise)",
         "0 * found + 1",
         "one_treated_state_has_the_placebos_interval",
+    ),
+    "a scale's interval is symmetric": Mutation(
+        "engine/target/estimate.py",
+        "return self.leaning(theta) if self.leaning else theta",
+        "return theta",
+        "the_upper_side_is_longer_by_the_lean",
+    ),
+    "a slope is lopsided": Mutation(
+        "designs/lopsided.py",
+        "side[at] *= np.interp(alike, ALIKE, [0, 1])",
+        "pass",
+        "the_slope_of_a_skewed_predictor",
     ),
     "a Deterministic decides the route": Mutation(
         "engine/check/stretch.py",
