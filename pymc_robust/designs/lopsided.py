@@ -150,9 +150,8 @@ class Terms:
         third = np.zeros(len(side))
         if (at := side != 0).any():
             third[at], each = self.third(contrasts[:, at])
-            alike = np.abs(np.cbrt(each).sum(axis=0)) / np.abs(np.cbrt(each)).sum(axis=0).clip(
-                1e-300
-            )
+            each = np.cbrt(each)
+            alike = np.abs(each.sum(axis=0)) / np.abs(each).sum(axis=0).clip(1e-300)
             side[at] *= np.interp(alike, ALIKE, [0, 1])
         count, variance = (
             (self.copies * self.weights) @ informs,
