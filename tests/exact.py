@@ -52,7 +52,7 @@ def linear_fit(X, y, seed=0, draws=DRAWS):
     return linear_model(X, y), linear_draws(X, y, np.random.default_rng(seed), draws)
 
 
-def metropolis_fit(model, seed=0, draws=DRAWS, likelihood=None, thin=2):
+def metropolis_fit(model, seed=0, draws=DRAWS, likelihood=None, thin=2, deterministics=True):
     """Draws for any small model, by independence Metropolis from an adapted Student-t."""
     objective, rng = PyMCObjective(model, likelihood, curved=True), np.random.default_rng(seed)
 
@@ -79,7 +79,8 @@ def metropolis_fit(model, seed=0, draws=DRAWS, likelihood=None, thin=2):
         theta = points[chain]
         center, spread = theta.mean(axis=0), np.atleast_2d(np.cov(theta.T))
     imputed = [rv.name for rv in objective.graph.imputed]
-    names = [v.name for v in (*objective.graph.free, *([] if imputed else model.deterministics))]
+    kept = [] if imputed or not deterministics else model.deterministics
+    names = [v.name for v in (*objective.graph.free, *kept)]
     return as_fit(objective.constrain(theta[::thin], names), model)
 
 

@@ -15,6 +15,11 @@ from pymc_robust.designs.times import as_numbers, as_steps
 from pymc_robust.refusal import Refusal
 
 
+def cosine_count(times: int) -> int:
+    """How many cosines estimate a long-run variance, by Lazarus, Lewis, Stock and Watson's rule."""
+    return max(int(0.4 * times ** (2 / 3)), 1)
+
+
 class Serial(Design):
     """Rows that are close in time may depend on one another.
 
@@ -69,8 +74,7 @@ class Serial(Design):
         grouping = Grouping(index, pd.Index(times.iloc[first].array), np.ones(count))
         description = f"dependence that fades over {count} times"
         if self.lags is None:
-            # Lazarus, Lewis, Stock and Watson's rule.
-            cosines = max(int(0.4 * count ** (2 / 3)), 1)
+            cosines = cosine_count(count)
             return Units((replace(grouping, kernel=Cosines(cosines)),), cosines, description)
         steps = as_steps(distinct)
         if self.lags >= steps[-1]:

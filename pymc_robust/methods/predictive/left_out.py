@@ -70,6 +70,13 @@ class LeftOut:
         weights = scipy.special.softmax(logs, axis=0)
         return cls(grouping, objective.outward(theta), weights, refits, left)
 
+    @classmethod
+    def unweighted(cls, grouping: Grouping, theta: Floats) -> Self:
+        """For a joint variable, whose rows are left out in closed form, at the plain draws of θ."""
+        theta = subset(theta, SOME_DRAWS)
+        weights = np.full((len(theta), len(grouping)), 1 / len(theta))
+        return cls(grouping, theta, weights, {}, grouping.labels[:0])
+
     @property
     def draws(self) -> Floats:
         """`theta`, and then the draws of each refit."""

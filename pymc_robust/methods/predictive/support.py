@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.backends.draws.supports import Interval
+from pymc_robust.backends.pymc.evaluating.joint_rows import JointRows
 from pymc_robust.backends.pymc.evaluating.outcome import RowDistribution
-from pymc_robust.numerics.arrays import Bools, Floats
+from pymc_robust.numerics.arrays import Bools, Floats, Ints
 
 FAR = 1e6  # Relative to a row's value. A bound that is farther counts as none.
 HALVINGS = 90  # They find a bound to the last digit.
@@ -26,12 +27,14 @@ class Support:
     closed: bool = True
 
     @classmethod
-    def of(cls, outcome: RowDistribution, inside: Floats) -> Self:
+    def of(cls, outcome: RowDistribution | JointRows, inside: Floats) -> Self:
         """The ends are where the log density stops being finite, so any distribution will do."""
+        if isinstance(outcome, JointRows):
+            return cls(np.full(len(inside), -np.inf), np.full(len(inside), np.inf), False)
         lower, upper = (_end(outcome, inside, side) for side in (-1, 1))
         return cls(lower, upper, outcome.discrete)
 
-    def rows(self, which: slice | Bools) -> Self:
+    def rows(self, which: slice | Bools | Ints) -> Self:
         """That of some rows."""
         return replace(self, lower=self.lower[which], upper=self.upper[which])
 
@@ -39,11 +42,27 @@ class Support:
         """Which values are at or beyond the lower end, and the upper."""
         return values <= self.lower, values >= self.upper
 
-    def forward(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """To the residuals' scale. A whole number is spread over its unit interval."""
-        if self.discrete:
-            return values + (rng.random(values.shape) - 0.5)
+    def sides(self, values: Floats) -> Ints:
+        """-1 for those values that have `reached` the lower end, 1 for the upper, and else 0."""
+        lower, upper = self.reached(values)
+        return upper.astype(np.intp) - lower
+
+    def forward(self, values: Floats) -> Floats:
+        """To the residuals' scale."""
         return values if self.closed else Interval(self.lower, self.upper).forward(values)
+
+    def spread(self, values: Floats, rng: np.random.Generator) -> Floats:
+        """As `forward`, but a whole number is spread over its unit interval."""
+        return values + (rng.random(values.shape) - 0.5) if self.discrete else self.forward(values)
+
+    def with_means(self, values: Floats, means: Floats, rng: np.random.Generator) -> Floats:
+        """Whole numbers, scaled about an end to have these `means`, and rounded at random."""
+        own = values.mean(axis=0)
+        ends = np.where((own < means) & np.isfinite(self.upper), self.upper, self.lower)
+        with np.errstate(all="ignore"):
+            factors = (means - ends) / (own - ends)
+        ends, factors = np.where(np.isfinite(factors), [ends, factors], [[0], [1]])
+        return np.floor((values - ends) * factors + ends + rng.random(values.shape))
 
     def backward(self, values: Floats) -> Floats:
         """The inverse of `forward`. The result may lie beyond a closed end."""

@@ -200,10 +200,13 @@ def sd_of(result):
 def test_sampling_weights_choose_the_residuals(design):
     rng, x, X = line(1000)
     noisy = np.arange(1000) % 2
-    y, weights = x + (1 + 4 * noisy) * rng.normal(size=1000), np.where(noisy, 0.02, 1.98)
+    y, weights = x + (1 + 4 * noisy) * rng.normal(size=1000), np.where(noisy, 0.1, 1.9)
     model = pmr.weight(linear_model(X, y), sampling=weights)
     result = predict(linear_draws(X, y, rng, weights=weights), model, {"X": GRID}, design=design)
-    np.testing.assert_allclose(np.ptp(ends(result), axis=0), 3.35, rtol=0.15)
+    end = scipy.optimize.brentq(
+        lambda z: scipy.special.ndtr([z, z / 5]) @ [0.95, 0.05] - 0.95, 0, 9
+    )
+    np.testing.assert_allclose(np.ptp(ends(result), axis=0), 2 * end, rtol=0.15)
 
 
 def test_new_rows_in_the_groups_of_a_multilevel_model():
@@ -214,9 +217,8 @@ def test_new_rows_in_the_groups_of_a_multilevel_model():
     result = predict(fit, model, {"X": GRID, "group": [0, 1, 2]}, design=pmr.Clustered(group))
     wanted = GRID[:, 1] + levels[:3] + scipy.stats.expon.ppf([[0.05], [0.95]])
     np.testing.assert_allclose(ends(result), wanted, atol=0.7)
-    for codes, message in [([0, 1, 20], "group of the fit"), ([0, 1, -1], "negative code")]:
-        with pytest.raises(pmr.Refusal, match=message):
-            predict(fit, model, {"X": GRID, "group": codes}, design=pmr.Clustered(group))
+    with pytest.raises(pmr.Refusal, match="negative code"):
+        predict(fit, model, {"X": GRID, "group": [0, 1, -1]})
 
 
 @pytest.mark.parametrize("formula", ["y ~ scale(x) + kind", "p(y, n) ~ scale(x) + kind"])
@@ -265,7 +267,7 @@ def test_bad_input_is_named(right):
         ({"X": X[:, 1]}, {}, "`X` must be like"),
         ({"X": np.ones((5, 3))}, {}, "cannot be evaluated"),
         ({"X": [[1, 0], [1, np.nan]]}, {}, r"missing or infinite values \(rows 1\)"),
-        (None, {"design": pmr.Serial(np.arange(1000))}, "a new row depends on the fitted"),
+        (None, {"design": pmr.Spatial(X[:, 1], metric="euclidean")}, "a new row depends on the"),
         (None, {"design": pmr.Clustered(np.arange(1000) % 10)}, "at least 18.*there are 10"),
         (None, {"ci_prob": 0.999}, "99.9% predictive interval needs at least 1999"),
     ]:

@@ -98,7 +98,7 @@ def _series_rule(dist: TensorVariable) -> Callable[..., TensorVariable] | None:
 
 def scale_matrix(dist: TensorVariable) -> TensorVariable:
     """A joint variable's covariance, or that of the normal in its t."""
-    return _moments(dist)[1]
+    return moments(dist)[1]
 
 
 def predictions(
@@ -109,7 +109,8 @@ def predictions(
     return [-errors * sds, sds]
 
 
-def _moments(dist: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+def moments(dist: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+    """A joint variable's mean, and its `scale_matrix`."""
     drawn = dist if isinstance(_op(dist), MvNormalRV | MvStudentTRV) else _inner(dist)
     *_, mean, scale = drawn.owner.inputs
     return mean, scale[(0,) * (scale.ndim - 2)]
@@ -117,7 +118,7 @@ def _moments(dist: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
 
 def _whitened(dist: TensorVariable, value: TensorVariable, how: Conditioning | None) -> list[Any]:
     """With the scale matrix LLᵀ, the errors L⁻¹(y − m) and the diagonal of L."""
-    mean, scale = _moments(dist)
+    mean, scale = moments(dist)
     errors = (value - mean).ravel()
     if how and how.mixing is not None:
         mixing = pt.constant(how.mixing[how.order].astype(scale.dtype))
