@@ -28,7 +28,7 @@ class Clusters:
             np.bincount(self.grouping.index[fitted.terms], counts * residuals**k) for k in range(3)
         )
         pairs = rows @ (rows - 1)
-        found = (sums**2 - squares).sum() * rows.sum() / (max(pairs, 1) * squares.sum())
+        found = (sums**2 - squares).sum() * rows.sum() / (np.maximum(pairs, 1) * squares.sum())
         if not (found > 0 and pairs * found**2 > 2):
             return None
         share = np.minimum((found - 2 / (pairs * found)) / kept, 1)

@@ -131,8 +131,8 @@ class Noise:
         standard = support.spread(drawn.values, rng)
         # The residuals hold the parameters' error for a row like the fitted ones. The rest is kept.
         usual = self.leverage * described(standard[:FEW_DRAWS] - drawn.centers[:FEW_DRAWS])[1]
-        centers = drawn.centers * (1 - usual / drawn.centers.std(axis=0).clip(1e-30)).clip(0)
-        standard -= centers
+        held = (usual / drawn.centers.std(axis=0).clip(1e-30)).clip(max=1)
+        standard -= drawn.centers * (1 - held)
         means, noises = described(standard)
         standard -= means
         standard /= (noises := noises.clip(self.least))
@@ -143,7 +143,8 @@ class Noise:
         standard += self.tables.ravel()[places]
         sizes = self.size.at(means, noises, predictors)
         standard *= noises * sizes
-        standard += centers * np.where(adjusted, 1, sizes.clip(1)) + means
+        rest = np.where(adjusted, (1 - held * sizes).clip(0), (1 - held) * sizes.clip(1))
+        standard += drawn.centers * rest + means
         return support.backward(standard), self.sources.ravel()[places], means, noises
 
     def _with_ends(self, tests: Tests, windows: Bools, rng: np.random.Generator) -> Self:
