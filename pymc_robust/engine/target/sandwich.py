@@ -19,6 +19,7 @@ from pymc_robust.engine.target.small_sample_matrix import (
     typical_directions,
 )
 from pymc_robust.engine.target.variability import crossed_effect_factors, summed
+from pymc_robust.model.quantities import MOST_ENTRIES
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.leaning import Leaning
@@ -115,12 +116,22 @@ def _matrix_rule(
     some = found.scores[:: len(found.scores) // MOST_MATRICES + 1] @ without(every)
     sensitivity = positive_part(np.eye(len(prior)) - prior - degenerate)
     absorbed = "own unit" in found.reasons or bool(problem.own_effects.any())
-    typical = typical_directions(some, blocks, variability if absorbed else None)
+    fitted = None if absorbed else _fitted_slopes(problem, found.expansion.frame, every)
+    typical = typical_directions(some, blocks, variability if absorbed else None, fitted)
     total = found.gradients.total
     # Even an exact regression leaves the error of the centre, and of finite differences.
     noise = max(total.residual.sum() * total.variance[1:].mean(), PRECISION**2)
     given = typical, blocks, scales, noise, problem.objective.largest_eta, absorbed
     return MatrixRule(rule, variability, sensitivity, single, *given), prior, degenerate
+
+
+def _fitted_slopes(problem: Problem, frame: Frame, degenerate: Floats) -> Floats | None:
+    """The slopes (columns) of some of the likelihood's inputs (rows), if the backend has those."""
+    points = frame.point(np.eye(frame.size + 1, frame.size, -1) / 100)
+    if not (inputs := problem.objective.likelihood_inputs(points, MOST_ENTRIES)):
+        return None
+    values = np.nan_to_num(np.hstack([*inputs.values()]), posinf=0, neginf=0)
+    return (values[1:] - values[0]).T @ without(degenerate)
 
 
 def _terms(problem: Problem, found: Influence, scales: Floats) -> Terms | None:

@@ -189,7 +189,9 @@ class MatrixRule:
             1 / (share**2 + (1 - share) ** 2 / x.clip(max=1 / 1e-9))
             for x in (found.working_dof, found.capped_dof, found.dof)
         )
-        return found._replace(working_dof=working, capped_dof=capped, dof=dof)
+        # One unit shows no skew, and the rest's curvature is then mostly Monte Carlo error.
+        skew = found.skew * (1 - share) ** 2
+        return found._replace(working_dof=working, capped_dof=capped, dof=dof, skew=skew)
 
     @cached_property
     def _directions(self) -> Floats:
@@ -335,15 +337,20 @@ def with_variances(
     return result
 
 
-def typical_directions(scores: Floats, blocks: Ints, absorbed: Floats | None) -> Floats:
+def typical_directions(
+    scores: Floats, blocks: Ints, absorbed: Floats | None, fitted: Floats | None = None
+) -> Floats:
     """For each predictor, the direction of its mean fitted value: that of most rows' scores.
 
-    Where the units' own effects absorb that mean, the direction in which the variability
-    `absorbed` is largest stands in for it.
+    A score does not show its row's sign, so with dummies every direction has as many. Some rows'
+    `fitted` values' slopes then decide. Where the units' own effects absorb that mean, the
+    direction in which the variability `absorbed` is largest stands in for it.
     """
     directions = np.zeros((len(blocks), len(np.unique(blocks))))
+    mean = np.zeros(len(blocks)) if fitted is None else normalised(fitted).mean(axis=0)
     for column, block in enumerate(np.unique(blocks)):
         rows = normalised(scores[:, own := blocks == block])
-        gram = rows.T @ rows if absorbed is None else absorbed[own][:, own]
+        gram = rows.T @ rows + len(rows) * np.outer(mean[own], mean[own])
+        gram = gram if absorbed is None else absorbed[own][:, own]
         directions[own, column] = np.linalg.eigh(gram)[1][:, -1]
     return directions
