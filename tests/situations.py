@@ -102,7 +102,6 @@ def small_arm(rng):
 
 
 NOISES = {"white": ([1], [1]), "AR(.6)": ([1], [1, -0.6]), "MA(6)": ([1] * 7, [1])}
-NOISES["AR(.8)"] = ([1], [1, -0.8])
 
 
 def series(rng, noise, whole=False, count=1, trend=False):

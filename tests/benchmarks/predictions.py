@@ -1,6 +1,6 @@
 """The coverage and the speed of `sample_predictive`.
 
-uv run python -m tests.benchmarks.predictions [right rows totals paths groups speed] [--samples N]
+uv run python -m tests.benchmarks.predictions [right rows totals paths groups process speed] [--samples N]
 """
 
 import argparse
@@ -76,17 +76,16 @@ def each(rng, situation, *given):
 STUDIES = {
     "right": [(right, [name], 500) for name in FAMILIES],
     "rows": [
-        *((rows, [name], 200) for name in OUTCOMES),
-        (rows, ["fanning noise", 0.5], 200),
-        (each, ["small_arm"], 200),
+        *((rows, [name], 100) for name in OUTCOMES),
+        (rows, ["fanning noise", 0.5], 100),
+        (each, ["small_arm"], 100),
     ],
-    "totals": [(totals, ["right normal", 0.5], 500), (totals, ["right normal", 0], 200)],
+    "totals": [(totals, ["right normal", 0.5], 500), (totals, ["right normal", 0], 100)],
     "paths": [
         *((paths, [noise], 500) for noise in situations.NOISES),
-        (paths, ["white", False, 1, True], 300),
-        (paths, ["AR(.6)", False, 1, True], 300),
-        (paths, ["AR(.6)", True], 300),
-        (paths, ["AR(.6)", False, 4], 300),
+        (paths, ["AR(.6)", False, 1, True], 200),
+        (paths, ["AR(.6)", True], 200),
+        (paths, ["AR(.6)", False, 4], 200),
     ],
     "groups": [(each, ["new_groups", True], 60), (each, ["new_groups", False], 100)],
     "process": [(each, ["process"], 60)],

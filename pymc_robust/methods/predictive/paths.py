@@ -5,6 +5,7 @@ the horizon has that variance, times the t factor of its estimate. A panel has o
 all its series share, and one for each series.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +20,7 @@ from pymc_robust.designs.times import as_numbers, as_steps
 from pymc_robust.methods.predictive.dependence import Shocks
 from pymc_robust.methods.predictive.fitted import Fitted
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.moderation import moderated
 from pymc_robust.numerics.tails import t_factor
 from pymc_robust.refusal import Refusal
 
@@ -34,14 +36,17 @@ SDS_PER_SCALE = np.sqrt(np.pi / 2)  # A normal's sd over its mean absolute devia
 
 
 class Persistence(NamedTuple):
-    """The variance of some series, their long-run variance, and its degrees of freedom."""
+    """The variance of some series, their long-run variance, and its degrees of freedom.
+
+    The last two are for all the series, or else for each.
+    """
 
     variance: float
-    long_run: float
-    dof: float
+    long_run: Any
+    dof: Any
 
     @classmethod
-    def of(cls, residuals: Floats, centers: Floats) -> Self:
+    def of(cls, residuals: Floats, centers: Floats, each: bool = False) -> Self:
         """`residuals` has a row a time, and a column a series. `centers` has draws of that shape.
 
         The fit has absorbed part of each cosine, and the variance of `centers` along it says what.
@@ -52,7 +57,8 @@ class Persistence(NamedTuple):
         )
         left = 1 - fitted.var(axis=0).clip(max=1)
         left, found = left[1:].clip(1 - MAX_LEVERAGE), found[1:]
-        return cls(np.mean(residuals**2), np.square(found).sum() / left.sum(), left.sum())
+        squares, dof = (x.sum(axis=0 if each else None) for x in (found**2, left))
+        return cls(np.mean(residuals**2), squares / dof, dof)
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ class Paths:
         self, fitted: Fitted, sizes: Floats, kept: float, draws: int, rng: np.random.Generator
     ) -> Shocks | None:
         """Refuses noise that is near a unit root."""
-        shared, own = self._persistence(fitted, sizes)
+        shared, own, gaps, dof = self._persistence(fitted, sizes)
         count = len(fitted.terms) / len(self.grouping)
         steps, time = np.unique(self.steps, return_inverse=True)
         horizon = max(int(np.ptp(steps)) + 1, LEAST_HORIZON)
@@ -87,47 +93,54 @@ class Paths:
         variance = max(excess, long_run / horizon)
         share = min(variance / (variance + count * own.variance) / kept, 1)
 
-        def paths(ratio: float, count: int) -> Floats:
+        def paths(ratios: Floats) -> Floats:
             return _autoregression(
-                _correlation(1 + (ratio - 1) / kept, horizon), steps, (draws, count), rng
+                _correlations(1 + (ratios - 1) / kept, horizon), steps, draws, rng
             )
 
-        found = np.sqrt(share) * paths(long_run / max(variance, 1e-300), 1)[time, :, 0].T
+        found = np.sqrt(share) * paths(np.array([long_run / max(variance, 1e-300)]))[time, :, 0].T
         if self.new_series is None:
             found += np.sqrt(1 - share) * rng.normal(size=found.shape)
         elif own.variance:
-            ratio = float(t_factor(max(own.dof, MIN_DOF))) ** 2 * own.long_run / own.variance
-            series = np.unique(self.new_series, return_inverse=True)[1]
-            found += np.sqrt(1 - share) * paths(ratio, int(series.max()) + 1)[time, :, series].T
+            names, series = np.unique(self.new_series, return_inverse=True)
+            long_runs = own.long_run + gaps.reindex(names, fill_value=0).to_numpy()
+            ratios = t_factor(max(dof, MIN_DOF)) ** 2 * long_runs / own.variance
+            found += np.sqrt(1 - share) * paths(ratios)[time, :, series].T
         return lambda part: found[:, part]
 
-    def _persistence(self, fitted: Fitted, sizes: Floats) -> tuple[Persistence, Persistence]:
-        """That of the series' sum over the root of their number, and of each one's departures."""
+    def _persistence(
+        self, fitted: Fitted, sizes: Floats
+    ) -> tuple[Persistence, Persistence, pd.Series, float]:
+        """That of the series' sum over the root of their number, and of their departures from it.
+
+        Also what each series adds to the second's long-run variance, and its degrees of freedom.
+        """
         time, times = self.grouping.index[fitted.terms], len(self.grouping)
-        both = np.vstack(
-            [fitted.errors / sizes / fitted.scales, fitted.centers / fitted.noises / SDS_PER_SCALE]
-        )
-        both[0] -= both[0].mean()
-        counts = np.bincount(time, minlength=times).clip(1)
-        sums = both @ scipy.sparse.csr_array(
-            (np.ones(len(time)), (np.arange(len(time)), time)), (len(time), times)
-        )
-        total = (sums / np.sqrt(counts))[..., None]
+        errors = fitted.errors / sizes / fitted.scales
+        both = np.vstack([errors - errors.mean(), fitted.centers / fitted.noises / SDS_PER_SCALE])
+        counts, places = np.bincount(time, minlength=times).clip(1), (np.arange(len(time)), time)
+        sums = both @ scipy.sparse.csr_array((np.ones(len(time)), places), (len(time), times))
+        total, alike = (sums / np.sqrt(counts))[..., None], pd.Series(dtype=float)
         _check_stationary(total[0])
         shared, several = Persistence.of(total[0], total[1:]), counts[time] > 1
         if not several.any():
-            return shared, Persistence(0, 0, np.inf)
+            return shared, Persistence(0, 0, np.inf), alike, np.inf
         departures = both - (sums / counts)[:, time]
         departures *= np.sqrt(counts / (counts - 1).clip(1))[time]
         variance = np.mean(departures[0, several] ** 2)
         if self.series is None:
-            return shared, Persistence(variance, variance, np.inf)
-        series = np.unique(self.series[fitted.terms], return_inverse=True)[1]
-        table = np.zeros((len(both), times, series.max() + 1))
+            return shared, Persistence(variance, variance, np.inf), alike, np.inf
+        names, series = np.unique(self.series[fitted.terms], return_inverse=True)
+        table = np.zeros((len(both), times, len(names)))
         table[:, time, series] = departures
         _check_stationary(table[0])
         own = Persistence.of(table[0], table[1:])
-        return shared, Persistence(variance, variance * own.long_run / own.variance, own.dof)
+        own = Persistence(variance, variance * own.long_run / own.variance, own.dof)
+        table[:, time, series] = both
+        each, present = Persistence.of(table[0], table[1:], True), np.bincount(series) / times
+        long_runs, gained = moderated(each.long_run / present, each.dof * present)
+        gaps = pd.Series(long_runs - np.average(long_runs, weights=present), names)
+        return shared, own, gaps, min(own.dof, gained + np.median(each.dof * present))
 
 
 def new_steps(grouping: Grouping, times: pd.Series) -> Floats:
@@ -148,9 +161,16 @@ def new_steps(grouping: Grouping, times: pd.Series) -> Floats:
         )
     distinct, places = np.unique(numbers, return_inverse=True)
     try:
-        return as_steps(distinct)[places[len(old) :]]
+        length = as_steps(np.unique(old))[-1]
     except Refusal:  # Times on no grid count by their order, as they do in the fit.
         return places[len(old) :].astype(float)
+    with suppress(Refusal):
+        if (steps := as_steps(distinct))[len(old) - 1] == length:
+            return steps[places[len(old) :]]
+    raise Refusal(
+        f"The new times, such as {times.iloc[-1]}, are not on the fitted times' grid, so the "
+        "residuals do not show how their noise persists. Forecast in the fitted steps."
+    )
 
 
 def _check_stationary(residuals: Floats) -> None:
@@ -164,18 +184,16 @@ def _check_stationary(residuals: Floats) -> None:
         )
 
 
-def _correlation(ratio: float, horizon: int) -> float:
-    """That of an AR(1) whose sum over the horizon has `ratio` times the variance of white noise."""
+def _correlations(ratios: Floats, horizon: int) -> Floats:
+    """Those of AR(1)s whose sums over the horizon have `ratios` times white noise's variance."""
     rho = CORRELATIONS
-    ratios = (1 + rho) / (1 - rho) - 2 * rho * (1 - rho**horizon) / (horizon * (1 - rho) ** 2)
-    return float(np.interp(ratio, ratios, rho))
+    known = (1 + rho) / (1 - rho) - 2 * rho * (1 - rho**horizon) / (horizon * (1 - rho) ** 2)
+    return np.interp(ratios, known, rho)
 
 
-def _autoregression(
-    rho: float, steps: Floats, shape: tuple[int, int], rng: np.random.Generator
-) -> Floats:
-    """Standard normal paths, with one row for each of some steps."""
-    found = rng.normal(size=(len(steps), *shape))
-    for place, carried in enumerate(rho ** np.diff(steps), 1):
+def _autoregression(rho: Floats, steps: Floats, draws: int, rng: np.random.Generator) -> Floats:
+    """Standard normal paths, with an axis each for the steps, the draws and the correlations."""
+    found = rng.normal(size=(len(steps), draws, len(rho)))
+    for place, carried in enumerate(rho ** np.diff(steps)[:, None], 1):
         found[place] = carried * found[place - 1] + np.sqrt(1 - carried**2) * found[place]
     return found

@@ -15,7 +15,7 @@ from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.evaluating.outcome import NewRows, RowDistribution, read_by_rows
 from pymc_robust.backends.pymc.reading.bambi import is_bambi
 from pymc_robust.designs import Clustered, Design, Grouping, Serial, Survey
-from pymc_robust.designs.columns import name_of
+from pymc_robust.designs.columns import as_pandas, name_of
 from pymc_robust.designs.rows import Block, Rows
 from pymc_robust.methods.predictive.clusters import Clusters
 from pymc_robust.methods.predictive.dependence import Dependence
@@ -102,6 +102,14 @@ class NewData:
         return Request(drawn, predictors, dependence, exact)
 
     @property
+    def labels(self) -> Any:
+        """The new rows' names: their times if those are distinct, or else their table's index."""
+        times: Any = self._labels(self.times) if isinstance(self.design, Serial) else None
+        if np.ndim(times) == 1 and (index := pd.Index(as_pandas(times))).is_unique:
+            return index
+        return getattr(self.data, "index", None)
+
+    @property
     def _unit_name(self) -> str | None:
         """The name that the design's own labels or times go by."""
         design = self.design
@@ -115,6 +123,13 @@ class NewData:
         data = {} if self.data is None else self.data
         if isinstance(given, str) and name not in data:
             raise Refusal(f"The new data have no column `{name}`.")
+        if isinstance(given, pd.Series) and isinstance(data, pd.DataFrame):
+            own, rows = given.index, data.index
+            if not own.equals(rows) and len(own) == len(rows) and own.isin(rows).all():
+                raise Refusal(
+                    "The new rows' times or clusters have the index of `data` in another order. "
+                    "Put them in its order, or pass an array to be read by position."
+                )
         return data[name] if name in data and (given is None or given is name) else given
 
     def _columns(self, block: Block, rows: NewRows | None) -> tuple[Columns, Columns]:

@@ -137,9 +137,8 @@ def sample_predictive(
             values, weight = request.predicted(
                 support, fitted, units, grouping.copies.sum(), level, rng
             )
-            drawn[block.name] = _labelled(
-                values.reshape(-1, *request.rows.shape), fit, block, data, times
-            )
+            labels = new.labels if own else objective.rows.coords.get(block.dims[0])
+            drawn[block.name] = _labelled(values, request.rows.shape, fit, block, labels)
             corrected += [block.name] * bool(weight)
             known = own.observed if own else objective.observed[block.name]
             if known is not None and known.shape == request.rows.shape:
@@ -231,14 +230,14 @@ def _check_size(draws: int, fitted: int, data: Any) -> None:
         )
 
 
-def _labelled(values: np.ndarray, fit: Fit, block: Block, data: Any, times: Any) -> xr.DataArray:
-    """Draws with the variable's dims. New rows take their table's index, or their `times`."""
+def _labelled(
+    values: np.ndarray, shape: tuple[int, ...], fit: Fit, block: Block, rows: Any
+) -> xr.DataArray:
+    """Draws with the variable's dims, and with any labels of the `rows`."""
     dims = [dim or f"{block.name}_dim_{axis}" for axis, dim in enumerate(block.dims)]
-    known = fit.objective.rows.coords
     coords = {dim: fit.posterior[dim].values for dim in SAMPLE_DIMS}
-    for axis, (dim, size) in enumerate(zip(dims, values.shape[1:], strict=True)):
-        labels = getattr(data, "index", times if np.shape(times) == (size,) else None)
-        labels = known.get(dim) if axis or (data is None and times is None) else labels
-        labels = pd.RangeIndex(size) if labels is None else pd.Index(labels, tupleize_cols=False)
-        coords[dim] = storable(labels) if labels.is_unique else np.arange(size)
+    for axis, (dim, size) in enumerate(zip(dims, shape, strict=True)):
+        given = fit.objective.rows.coords.get(dim) if axis else rows
+        labels = pd.Index([] if given is None else given, tupleize_cols=False)
+        coords[dim] = storable(labels) if labels.nunique() == size else np.arange(size)
     return xr.DataArray(values.reshape(*map(len, coords.values())), coords, [*coords])

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import pymc_robust as pmr
-from tests.exact import linear_draws, metropolis_fit
+from tests.exact import linear_draws, linear_fit, metropolis_fit
 from tests.situations import Situation, flat, new_groups
 
 
@@ -44,6 +44,12 @@ def test_columns_are_read_by_label(table):
         np.testing.assert_allclose(found, [-3, 3], atol=0.1)
     with pytest.raises(pmr.Refusal, match="must have the column `a`"):
         predict(fit, model, {"X": new.rename(columns={"a": "c"})})
+
+
+def test_columns_that_the_model_does_not_name_are_read_by_position_with_a_warning(table):
+    model, fit = linear_fit(table[["a", "b"]].to_numpy(), table.y.to_numpy())
+    with pytest.warns(pmr.RobustWarning, match="by position, as `b`, `a`"):
+        predict(fit, model, {"X": table[["b", "a"]]})
 
 
 def test_a_row_that_depends_on_its_neighbours_is_refused(table):

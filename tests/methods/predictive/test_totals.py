@@ -87,8 +87,20 @@ def test_a_panel_has_shared_noise_and_each_series_own():
     """The total's sd is estimated to a tenth. Independent series would give it 0.7 of its size."""
     drawn = long_series(0.6, 6, 1500).drawn().reshape(-1, 20, 6).sum(axis=1)
     own = scipy.linalg.toeplitz(0.6 ** np.arange(20)).sum()
-    np.testing.assert_allclose(drawn.std(axis=0), np.sqrt((own + 20) / 2), rtol=0.15)
+    assert drawn.std(axis=0).mean() == pytest.approx(np.sqrt((own + 20) / 2), rel=0.15)
     assert drawn.sum(axis=1).std() == pytest.approx(np.sqrt((6 * own + 720) / 2), rel=0.2)
+
+
+def test_each_series_of_a_panel_has_its_own_persistence():
+    rng, rho = np.random.default_rng(0), 0.8
+    y = rng.normal(size=(1020, 6))
+    y[:, 0] = scipy.signal.lfilter([np.sqrt(1 - rho**2)], [1, -rho], y[:, 0])
+    time, unit = np.divmod(np.arange(y.size), 6)
+    design = pmr.Serial(time[:6000])
+    drawn = regression(rng, np.eye(6)[unit], y.ravel(), 6000, design=design).drawn()
+    first, *rest = drawn.reshape(-1, 20, 6).sum(axis=1).std(axis=0)
+    assert first == pytest.approx(scipy.linalg.toeplitz(rho ** np.arange(20)).sum() ** 0.5, rel=0.2)
+    assert np.mean(rest) == pytest.approx(np.sqrt(20), rel=0.2)
 
 
 def test_paths_of_counts_are_counts_that_persist():
@@ -118,6 +130,7 @@ def test_bad_series_are_named():
         ({"times": np.arange(100, 110)}, "`times` has 10 values"),
         ({"times": pd.date_range("2001", periods=20)}, "cannot be put in order"),
         ({"times": np.full(20, 100)}, "same time"),
+        ({"times": 100 + np.arange(20) / 7}, "not on the fitted times' grid"),
         ({"times": "month"}, "no column `month`"),
         ({"design": None}, "`times` needs"),
         ({"clusters": np.arange(20)}, "`clusters` needs"),

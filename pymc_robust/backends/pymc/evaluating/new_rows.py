@@ -22,7 +22,7 @@ from pymc_robust.designs.columns import as_pandas
 from pymc_robust.designs.rows import Block
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.refusal import Refusal, listing, quoted
+from pymc_robust.refusal import Refusal, listing, quoted, warn
 
 TRIED_ROWS = 7  # So few rows have another mean, range and order than all of them.
 ALONE_TOLERANCE = 1e-4  # In a log density. It allows for draws in single precision.
@@ -121,7 +121,14 @@ def _has_columns(objective: PyMCObjective, variable: Variable, data: Any) -> boo
 def _by_label(objective: PyMCObjective, variable: Variable, block: Block, given: Any) -> Any:
     """A table or a DataArray, with its axes and its columns in the order of the model's coords."""
     dims, given = objective.dims(variable.name), as_pandas(given)
-    if isinstance(given, pd.DataFrame) and len(dims) == 2 and dims[1]:
+    if isinstance(given, pd.DataFrame) and not _column_labels(objective, variable):
+        if given.shape[1] > 1 and any(isinstance(label, str) for label in given):
+            warn(
+                f"The model has no coords for the columns of `{variable.name}`, so they are read "
+                f"by position, as {quoted(given.columns, 10)}. Check that they were fitted in that "
+                "order. An array gives no warning."
+            )
+    elif isinstance(given, pd.DataFrame):
         given = xr.DataArray(
             given.to_numpy(), {dims[1]: [*given.columns]}, (dims[0] or "", dims[1])
         )
@@ -180,7 +187,10 @@ def _like(name: str, given: Any, old: np.ndarray) -> np.ndarray:
             f"The new `{name}` must be like the fitted one, {old.shape}, but is {values.shape}."
         )
     if old.dtype.kind != "f" and (values % 1).any():
-        raise Refusal(f"The new `{name}` has fractions, but its `pm.Data` holds whole numbers.")
+        raise Refusal(
+            f"The new `{name}` has fractions, but its `pm.Data` holds whole numbers. Build the "
+            "model with `.astype(float)` on that column. The same fit then serves."
+        )
     # Pandas gives a new level the code -1, which as an index would mean the last group.
     codes = old.dtype.kind == "i" and np.array_equal(np.unique(old), np.arange(old.max() + 1))
     if codes and (values < 0).any():
