@@ -35,6 +35,8 @@ from .methods.rates.learning_rate import learning_rate
 from .methods.rates.plot import plot_learning_rate
 from .methods.rho.sample import sample_rho
 from .methods.sandwich.sandwich import sandwich
+from .methods.summary.describe import describe
+from .methods.summary.plot import plot_intervals
 from .methods.summary.summary import summary
 from .methods.variational.sample import sample_variational
 from .refusal import Refusal, RobustWarning
@@ -67,6 +69,7 @@ __all__ = [
     "composite",
     "curvature",
     "curvature_data",
+    "describe",
     "diagnose",
     "discrepancy",
     "downweight_outliers",
@@ -78,6 +81,7 @@ __all__ = [
     "plot_correction",
     "plot_coverage",
     "plot_influence",
+    "plot_intervals",
     "plot_learning_rate",
     "rates",
     "sample_bagged",

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from pymc_robust.designs.calibration import Calibration
 from pymc_robust.designs.kernels import Identity, Kernel, WithinStrata, mean_weights
 from pymc_robust.designs.resampling import Exchangeable, Resampler
 from pymc_robust.designs.rows import Rows
@@ -134,6 +135,8 @@ class Units:
         A limit on every contrast's degrees of freedom, where the working model overrates them.
     pieces
         Under replicate weights, whose units are rows, the PSUs that the replicates show.
+    calibration
+        What a survey's weights were calibrated on.
     """
 
     groupings: tuple[Grouping, ...]
@@ -145,6 +148,7 @@ class Units:
     replicates: tuple[Floats, Floats] | None = None
     most_dof: float = np.inf
     pieces: Grouping | None = None
+    calibration: Calibration | None = None
 
     @property
     def separate(self) -> Grouping | None:
@@ -158,8 +162,13 @@ class Units:
         """Whether the units are a network's nodes, which share their terms."""
         return self.groupings[0].merged is not None
 
+    def calibrated(self, scores: Floats) -> Floats:
+        """The part of the terms' scores that varies from sample to sample."""
+        return self.calibration.residuals(scores) if self.calibration else scores
+
     def unit_scores(self, scores: Floats) -> list[Floats]:
         """For each grouping, the terms' scores summed within units and centred."""
+        scores = self.calibrated(scores)
         return [grouping.centred(grouping.totals(scores)) for grouping in self.groupings]
 
     def covariance(

@@ -35,6 +35,7 @@ class MeanSteps:
     def of(cls, units: Units, shares: Any, deviations: Any) -> Self:
         """Both have one row a term: its share of each mean, and its part of that mean's error."""
         leverages, steps = [], []
+        deviations = units.calibrated(_dense(deviations)) if units.calibration else deviations
         for grouping in units.groupings:
             share, scores = (_dense(grouping.sums @ x) for x in (shares, deviations))
             leverages.append(share)

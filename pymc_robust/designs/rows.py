@@ -293,8 +293,8 @@ def locate(block: Block, column: Column) -> Ints:
     raise Refusal(
         f"{column.name} has shape {column.shape} (length {column.shape[0]}), but `{block.name}` "
         f"has terms of shape {block.shape}. Give one value a row, in the order of the data. "
-        "Where variables differ in length, pass `{variable: values}`. Pass one set of values at "
-        "a time, as in `Clustered(a, b)`."
+        "Where variables differ in length, pass `{variable: values}`, or pick the data with "
+        "`likelihood=`. Pass one set of values at a time, as in `Clustered(a, b)`."
     )
 
 

@@ -17,6 +17,7 @@ from pymc_robust.designs.base import (
     intersect,
     per_unit,
 )
+from pymc_robust.designs.calibration import Calibration
 from pymc_robust.designs.independent import Independent
 from pymc_robust.designs.kernels import WithinStrata
 from pymc_robust.designs.replicates import checked_scale, replicate_units
@@ -45,6 +46,11 @@ class Survey(Design):
         interest, so its PSU still counts. False: the row is deleted. By default it is deleted,
         unless that would remove a whole PSU of `psu`, and then you must choose. A row whose
         outcome is missing counts as sampled, unless this is False.
+    calibrated_on : table, array-like, str or list of str, optional
+        The columns on which the weights were poststratified, raked or calibrated. Text and
+        categoricals are labels, with a known total for each. Numbers have one known total.
+    base_weights : array-like, str or number, optional
+        With `calibrated_on`, the weights before calibration, if you have them. They change little.
     replicates : array-like, str or list of str, optional
         In place of all the above, replicate weights: one row an observation and one column a
         replicate, on the scale of the model's sampling weights. A list names a table's columns.
@@ -73,20 +79,24 @@ class Survey(Design):
         strata: Any = None,
         population_psus: Any = None,
         domain: bool | None = None,
+        calibrated_on: Any = None,
+        base_weights: Any = None,
         replicates: Any = None,
         scale: Any = None,
     ) -> None:
         if replicates is None and scale is not None:
             raise Refusal("`scale` belongs to `replicates`, and there are none.")
-        if replicates is not None and any(x is not None for x in (psu, strata, population_psus)):
+        if calibrated_on is None and base_weights is not None:
+            raise Refusal("`base_weights` belong to `calibrated_on`, and there is none.")
+        others = psu, strata, population_psus, calibrated_on
+        if replicates is not None and any(x is not None for x in others):
             raise Refusal(
-                "`replicates` already describe the whole design, so leave out `psu`, `strata` and "
-                "`population_psus`."
+                "`replicates` already describe the whole design, so leave out `psu`, `strata`, "
+                "`population_psus` and `calibrated_on`."
             )
-        self.replicates, self.scale = (
-            replicates,
-            None if replicates is None else checked_scale(scale),
-        )
+        self.replicates = replicates
+        self.scale = None if replicates is None else checked_scale(scale)
+        self.calibrated_on, self.base_weights = calibrated_on, base_weights
         self.psu, self.strata, self.population_psus = psu, strata, population_psus
         self.domain = domain
 
@@ -101,9 +111,16 @@ class Survey(Design):
         if self.domain is None and self.psu is not None and not rows.weight.all():
             self._check_none_emptied(rows)
         # A row whose outcome is missing was sampled, and lies outside the domain that is analysed.
-        used, has_term = rows.used, np.ones(len(rows), bool)
+        used, has_term, calibration = rows.used, np.ones(len(rows), bool), None
+        if self.calibrated_on is not None:
+            calibration = Calibration.of(rows, self.calibrated_on, self.base_weights)
         if self.domain is not False:
             rows, has_term = rows.with_missing(*self._labels)
+        if calibration and not has_term.all():
+            raise Refusal(
+                "Calibration needs every sampled row, and some outcomes are missing. Leave out "
+                "`calibrated_on`, which errs on the wide side."
+            )
         rows = replace(rows, weight=np.ones(len(rows))) if self.domain else rows
         strata, psus = self._groupings(rows)
         stratum, split = per_unit(psus, strata.index.astype(float))
@@ -126,12 +143,16 @@ class Survey(Design):
             (replace(psus, index=index, kernel=kernel),),
             psus.copies[inside].sum() - len(np.unique(stratum_of[inside])),
             f"{sampled.sum():.0f} PSUs sampled in {len(strata)} "
-            + ("stratum" if len(strata) == 1 else "strata"),
+            + ("stratum" if len(strata) == 1 else "strata")
+            + (", with calibrated weights" if calibration else ""),
             single_terms=len(psus) == rows.used.sum(),
+            calibration=calibration,
         )
 
     def resampler(self, units: Units) -> Resampler:
         """Resample PSUs within strata."""
+        if units.calibration:
+            raise Refusal("Resamples would have to be calibrated again. Use `pmr.adjust`.")
         if not isinstance(strata := units.groupings[0].kernel, WithinStrata):
             return super().resampler(units)
         return Stratified(strata.copies, units.dof, strata.stratum, strata.factor)

@@ -216,7 +216,11 @@ class RefitRoute(Route):
 def _check_eta(fit: Fit, found: Prediction, reason: str) -> None:
     """Refuse a learning rate that is so far off that no weights could make up for it."""
     objective, informed = fit.objective, found.share > WELL_INFORMED
-    if not (informed.any() and any(block.scaled for block in objective.rows.blocks)):
+    # Sampling weights alone are no learning rate, however much their design gains.
+    rate = any(
+        b.scaled and (b.kind != "density" or objective.eta != 1) for b in objective.rows.blocks
+    )
+    if not (informed.any() and rate):
         return
     ratio = float(np.sqrt(np.median(found.variance[informed])))
     if not 1 / ETA_SLACK[0] < ratio < ETA_SLACK[1]:

@@ -1,35 +1,35 @@
 """A model whose rows carry sampling or frequency weights."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_robust.backends.pymc.editing.editor import checked_model, rescale
+from pymc_robust.backends.pymc.editable import editable, in_form_of
+from pymc_robust.backends.pymc.editing.editor import rescale
 from pymc_robust.backends.pymc.editing.scaled import Factors, Normalised
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
-from pymc_robust.backends.pymc.reading.source import Source
 from pymc_robust.designs import Block
 from pymc_robust.designs.rows import locate
 from pymc_robust.model.parameters import Names
 
 
 def weight(
-    model: pm.Model, *, sampling: Any = None, frequency: Any = None, likelihood: Names = None
-) -> pm.Model:
+    model: Any, *, sampling: Any = None, frequency: Any = None, likelihood: Names = None
+) -> Any:
     """Make a new model in which each row's log-likelihood is multiplied by its weight.
 
     A weight of 0 deletes a row. After sampling, `adjust` gives design-based widths.
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model or bambi.Model
         The model to copy. It is not changed.
     sampling : array-like, str or dict, optional
         Each row's inverse probability of selection, on any scale. They are scaled to mean 1.
@@ -57,7 +57,7 @@ def weight(
     """
     if sampling is None and frequency is None:
         raise TypeError("Give `sampling` weights, `frequency` weights, or both.")
-    objective = PyMCObjective(Source(checked_model(model), discrete=True), likelihood)
+    objective = PyMCObjective(replace(editable(model), discrete=True), likelihood)
     rows = objective.rows
     rows.refuse_joint("weighted")
     weights = _read(objective, sampling, "sampling weights")
@@ -74,7 +74,7 @@ def weight(
             objective.graph.data, rows.blocks, weights, counts, strict=True
         )
     }
-    return rescale(model, factors)
+    return in_form_of(model, rescale(objective.model, factors))
 
 
 def _read(

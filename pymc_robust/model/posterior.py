@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit, aligned
+from pymc_robust.model.objective import Objective
 from pymc_robust.numerics.arrays import Floats, Seed, generator
 from pymc_robust.refusal import quoted, warn
 
@@ -30,7 +31,7 @@ def rewritten_posterior(fit: Fit, theta: Floats, random_seed: Seed) -> xr.Datase
     if foreign := [name for name in drawn if name not in values and name not in stale]:
         warn(
             f"The model does not define {quoted(foreign)}, so it cannot be moved with the draws. "
-            "It is left in `unadjusted` only: compute it again from the adjusted draws."
+            "It is left in `unadjusted` only: pass its function in `derived`."
         )
     if stale:
         warn(
@@ -41,12 +42,16 @@ def rewritten_posterior(fit: Fit, theta: Floats, random_seed: Seed) -> xr.Datase
     result = posterior.drop_vars([*foreign, *stale])
     result = result.drop_dims(set(result.dims) - {d for v in result.values() for d in v.dims})
     for name in values.keys() & set(drawn):
-        old = posterior[name]
-        template = aligned(objective, old)
-        new = template.copy(data=values[name].reshape(template.shape).astype(old.dtype, copy=False))
-        new = new if template.coords.equals(old.coords) else new.reindex_like(old)
-        result[name] = new.transpose(*old.dims)
+        result[name] = in_place_of(objective, posterior[name], values[name])
     return result
+
+
+def in_place_of(objective: Objective, old: xr.DataArray, values: np.ndarray) -> xr.DataArray:
+    """A variable's new draws, given in the model's order, with the layout of its stored ones."""
+    template = aligned(objective, old)
+    new = template.copy(data=values.reshape(template.shape).astype(old.dtype, copy=False))
+    new = new if template.coords.equals(old.coords) else new.reindex_like(old)
+    return new.transpose(*old.dims)
 
 
 def _not_reproduced(fit: Fit, names: list[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """The coverage and the speed of `sample_predictive`.
 
-uv run python -m tests.benchmarks.predictions [right rows totals paths groups process speed] [--samples N]
+uv run python -m tests.benchmarks.predictions [STUDY ...] [--samples N]
 """
 
 import argparse

@@ -58,6 +58,8 @@ def unit_scores(
         measured = [own._replace(scores=grouping.totals(scores)) for own, grouping in pairs]
     found = []
     for own, grouping in zip(measured, groupings, strict=True):
+        if problem.units.calibration and not integrated:
+            own = own._replace(scores=grouping.totals(problem.units.calibrated(scores)))
         noise = None if own.noise is None else grouping.centred(own.noise) @ free
         centred = grouping.centred(own.scores)
         units = UnitScores(centred @ free if degenerate.size else centred, None, noise)

@@ -125,7 +125,7 @@ def _regressed(
     ]
 
     def summed(theta: Floats) -> tuple[Floats, ...]:
-        scores = objective.scores(theta, basis)
+        scores = problem.units.calibrated(objective.scores(theta, basis))
         found = [grouping.totals(scores) for grouping in groupings]
         if problem.true_prior.all():
             return tuple(found)

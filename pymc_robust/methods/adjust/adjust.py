@@ -12,6 +12,7 @@ from pymc_robust.backends.draws.supports import Bounds
 from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.engine import Estimate, Method, choose_route
 from pymc_robust.methods.adjust.dofs import dof_group
+from pymc_robust.model.derived import Functions, with_derived
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.posterior import rewritten_posterior
 from pymc_robust.numerics.arrays import Seed, generator
@@ -35,6 +36,7 @@ def adjust(
     *,
     design: DesignOrSimulator = None,
     var_names: Names = None,
+    derived: Functions = None,
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
@@ -65,6 +67,9 @@ def adjust(
     var_names : str or list of str, optional
         The parameters that matter; a Deterministic stands for those that it uses. It has an effect
         only past 200 parameters, where it saves time by leaving the others uncorrected.
+    derived : dict, optional
+        Further quantities, by name. Each function takes a `posterior` Dataset, and gives a
+        DataArray with `chain` and `draw`. It is then treated as a Deterministic is.
     likelihood : str or list of str, optional
         The observed variables and Potentials that count as data. The rest count as prior. By
         default, the observed variables.
@@ -121,6 +126,7 @@ def adjust(
     with working("Adjusting", progressbar):
         stated = Stated(bounds, parameters, weights, frequency)
         fit, rng = read_fit(idata, model, likelihood, design, stated), generator(random_seed)
+        fit = with_derived(fit, derived)
         route = choose_route(fit, design, var_names, method, variational, rng)
     adjusted = route.draw(rng, WorkerOptions(cores, executor, progressbar))
     _warn_if_no_sandwich(adjusted.estimate)

@@ -4,6 +4,7 @@ The mean of the rows' values varies with the parameters, and with who was sample
 only the first. So each unit's own deviation from the average is added to its influence through the
 parameters, and the design sums the two together.
 
-Read `average.py` first. `population.py` lines a quantity up with the data's rows. The engine gives
-the parameters' part, and `sampling.py` adds the sample's.
+Read `average.py` first. `population.py` lines a quantity up with the data's rows, and
+`subgroups.py` splits those. The engine gives the parameters' part, and `sampling.py` adds the
+sample's.
 """

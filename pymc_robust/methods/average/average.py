@@ -1,20 +1,23 @@
 """The public function."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy
 import xarray as xr
 
 from pymc_robust.backends import in_context, read_fit
 from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds, Interval
 from pymc_robust.designs import Design
-from pymc_robust.designs.columns import name_of
 from pymc_robust.designs.means import MeanSteps
 from pymc_robust.designs.small_sample import must_borrow
 from pymc_robust.engine import Route, Status, Statuses, choose_route
 from pymc_robust.methods.average.population import Population
 from pymc_robust.methods.average.sampling import with_sampling
+from pymc_robust.model.derived import Derived, Functions
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
@@ -28,9 +31,10 @@ from pymc_robust.refusal import Refusal
 
 def average(
     idata: xr.DataTree,
-    quantity: str | xr.DataArray,
+    quantity: str | xr.DataArray | Sequence[str | xr.DataArray] | xr.Dataset,
     *,
     by: Any = None,
+    derived: Functions = None,
     weights: Any = None,
     design: Design | None = None,
     likelihood: Names = None,
@@ -50,12 +54,15 @@ def average(
     ----------
     idata : DataTree
         A fit, as for `adjust`.
-    quantity : str or DataArray
+    quantity : str, DataArray, or a list of those
         The name of a Deterministic that has one value a row. Or a named DataArray of such draws,
-        computed from this fit's plain posterior, with the rows in the order of the data.
+        computed from this fit's plain posterior, with the rows in the order of the data. Several
+        are drawn jointly, and any dims besides the rows' are kept.
     by : array-like or str, optional
         Each row's subgroup, in any form that `Clustered` takes. A table, or a list of names,
         crosses several.
+    derived : dict, optional
+        Functions of the averages, such as their ratio, as for `adjust`.
     weights : array-like, str or number, optional
         How much of the population each row stands for, such as its sampling weight or its number
         of trials. A row's `frequency` multiplies it. By default, the model's sampling weights. A
@@ -97,39 +104,70 @@ def average(
         )
     fit.refuse_dropped(design)
     units = read_units(fit.structure, design)
-    population = Population.of(fit, quantity, by, None if model is None else weights, units)
-    name, plain = population.name, population.averages
-    if not varies(plain).all():
+    given: Any = [*quantity.values()] if isinstance(quantity, xr.Dataset) else quantity
+    given = given if isinstance(given, list | tuple) else [given]
+    parts = [Population.of(fit, x, by, None if model is None else weights, units) for x in given]
+    if not parts or len({part.name for part in parts}) < len(parts):
+        raise Refusal("`quantity` must have at least one entry, and each a name of its own.")
+    for part in (part for part in parts if not varies(part.averages).all()):
         raise Refusal(
-            f"The average of `{name}` is the same in every draw"
-            f"{' for some subgroup' * (by is not None)}, so it does not depend on the fit."
+            f"The average of `{part.name}` is the same in every draw"
+            f"{' for some entry' * (part.averages.shape[1] > 1)}, so it does not depend on the fit."
         )
+    plain = np.hstack([part.averages for part in parts])
+    functions = Derived.every(derived, _labelled(plain, fit, parts))
     with working("Averaging", progressbar):
-        route = choose_route(fit, design, None, random_seed=rng)
-        scale = _straightest(route, population)
-        values, center = scale.forward(plain), plain.mean(axis=0)
-        slopes = np.ptp(scale.forward(center + np.outer([-1e-4, 1e-4], plain.std(axis=0))), axis=0)
-        sampling = MeanSteps.of(units, population.shares, population.deviations)
-        through = route.propagate(values)
-    drawn = with_sampling(
-        through.moved, through.steps, sampling, slopes / (2e-4 * plain.std(axis=0)), rng
+        drawn, statuses, dof = _corrected(
+            choose_route(fit, design, None, random_seed=rng), parts, rng
+        )
+    values = {"posterior": drawn, "unadjusted": plain, "status": statuses, "dof": dof}
+    groups = {key: _labelled(own, fit, parts) for key, own in values.items()}
+    for name, own in functions.items():
+        like = own.plain.isel(chain=0, draw=0, drop=True)
+        used = [
+            np.concatenate([groups[key][x].values.ravel() for x in own.inputs])
+            for key in ("status", "dof")
+        ]
+        groups["posterior"][name] = moved = own.on(
+            groups["posterior"][[part.name for part in parts]]
+        )
+        status = (
+            Status.worst(used[0]) if np.isfinite(moved).all() else Status.uncorrected("not finite")
+        )
+        groups["unadjusted"][name] = own.plain
+        groups["status"][name] = xr.full_like(like, status, object)
+        groups["dof"][name] = xr.full_like(like, used[1].min(), float)
+    Statuses({str(x): own.values.ravel() for x, own in groups["status"].items()}).warn(
+        units, brief=False
     )
-    statuses = through.statuses(drawn.var(axis=0)).astype(object)
-    statuses[must_borrow(sampling.dof)] = Status.uncorrected("few units")
-    parts = np.array([through.moved.var(axis=0), (drawn - through.moved).var(axis=0)])
-    # Both parts come from the same units, so their degrees of freedom do not add up.
-    dof = parts.sum(axis=0) / (parts / [through.dof, sampling.dof]).sum(axis=0).clip(1e-300)
-    Statuses({name: statuses}).warn(units, brief=False)
-    groups = {
-        "posterior": scale.backward(drawn),
-        "unadjusted": plain,
-        "status": statuses,
-        "dof": dof,
-    }
     attrs = stamp("average", units.description, independent_rows=int(units.independent_rows))
-    tree = xr.DataTree.from_dict({k: _labelled(x, fit, population, by) for k, x in groups.items()})
+    tree = xr.DataTree.from_dict(groups)
     tree.attrs, tree["posterior"].attrs = attrs, dict(attrs)
     return tree
+
+
+def _corrected(
+    route: Route, parts: list[Population], rng: np.random.Generator
+) -> tuple[Floats, np.ndarray, Floats]:
+    """All the averages' draws, statuses and degrees of freedom."""
+    plain = np.hstack([part.averages for part in parts])
+    ends = [(own.lower, own.upper) for own in (_straightest(route, part) for part in parts)]
+    scale = Interval(*np.repeat(ends, [part.averages.shape[1] for part in parts], axis=0).T)
+    step = 1e-4 * plain.std(axis=0)
+    slopes = np.ptp(scale.forward(plain.mean(axis=0) + np.outer([-1, 1], step)), axis=0) / (
+        2 * step
+    )
+    shares = scipy.sparse.hstack([part.shares for part in parts])
+    deviations = scipy.sparse.hstack([part.deviations for part in parts])
+    sampling = MeanSteps.of(route.units, shares, deviations)
+    through = route.propagate(scale.forward(plain))
+    drawn = with_sampling(through.moved, through.steps, sampling, slopes, rng)
+    statuses = through.statuses(drawn.var(axis=0)).astype(object)
+    statuses[must_borrow(sampling.dof)] = Status.uncorrected("few units")
+    sizes = np.array([through.moved.var(axis=0), (drawn - through.moved).var(axis=0)])
+    # Both parts come from the same units, so their degrees of freedom do not add up.
+    dof = sizes.sum(axis=0) / (sizes / [through.dof, sampling.dof]).sum(axis=0).clip(1e-300)
+    return scale.backward(drawn), statuses, dof
 
 
 def _straightest(route: Route, population: Population) -> Interval:
@@ -149,11 +187,14 @@ def _straightest(route: Route, population: Population) -> Interval:
     return min((scale for scale in scales if scale.holds(inside)), key=left)
 
 
-def _labelled(values: Floats, fit: Fit, population: Population, by: Any) -> xr.Dataset:
-    """One value for each subgroup, or one for each draw and subgroup."""
-    dim = name_of(by) or "subgroup"
-    dim = "subgroup" if dim in (population.name, *SAMPLE_DIMS) else dim
-    coords = {own: fit.posterior[own].values for own in SAMPLE_DIMS * (values.ndim - 1)}
-    coords[dim] = storable(population.labels)
-    array = xr.DataArray(values.reshape(*map(len, coords.values())), coords, [*coords])
-    return xr.Dataset({population.name: array.squeeze(dim, drop=True) if by is None else array})
+def _labelled(values: np.ndarray, fit: Fit, parts: list[Population]) -> xr.Dataset:
+    """One value for each average, or one for each draw and average."""
+    taken = {*SAMPLE_DIMS, *(x for part in parts for x in (part.name, *part.further))}
+    samples = {dim: fit.posterior[dim].values for dim in SAMPLE_DIMS * (values.ndim - 1)}
+    ends, found = np.cumsum([part.averages.shape[1] for part in parts]), {}
+    for part, own in zip(parts, np.split(values, ends[:-1], axis=-1), strict=True):
+        by = part.subgroups.coords(taken)
+        further = {x: storable(pd.Index(y, tupleize_cols=False)) for x, y in part.further.items()}
+        dims = samples | dict([*by.items()][:1]) | further
+        found[part.name] = xr.DataArray(own.reshape([*map(len, dims.values())]), dims | by, [*dims])
+    return xr.Dataset(found)

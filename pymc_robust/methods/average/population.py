@@ -1,8 +1,10 @@
 """A per-row quantity, lined up with the data's terms and split into subgroups."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +13,9 @@ import scipy
 import xarray as xr
 
 from pymc_robust.designs import Units
-from pymc_robust.designs.labels import numbered
 from pymc_robust.designs.rows import Rows
-from pymc_robust.model.fit import SAMPLE_DIMS, Fit, aligned, at_draws
+from pymc_robust.methods.average.subgroups import Subgroups
+from pymc_robust.model.fit import Fit, aligned, at_draws
 from pymc_robust.model.provenance import made_by
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.budgets import BATCH_CELLS, SAMPLES_PER_PARAMETER
@@ -26,19 +28,20 @@ class Population:
 
     Attributes
     ----------
-    labels
-        The subgroups' names. With no subgroups there is one.
+    subgroups, further
+        The subgroups, and the labels along each dim that the quantity has besides its rows.
     averages
-        One row a draw, and one column a subgroup.
+        One row a draw, and one column for each subgroup and further entry.
     shares, deviations
-        One row a term, and one column a subgroup. They are the term's share of the subgroup's
-        weight, and that share times how far its posterior mean is from the subgroup's.
+        One row a term, and those columns. They are the term's share of the subgroup's weight, and
+        that share times how far its posterior mean is from the subgroup's.
     least, greatest
         The quantity's range, over all rows and draws.
     """
 
     name: str
-    labels: pd.Index
+    subgroups: Subgroups
+    further: dict[str, Any]
     averages: Floats
     shares: "scipy.sparse.csr_array"
     deviations: "scipy.sparse.csr_array"
@@ -48,42 +51,56 @@ class Population:
     @classmethod
     def of(cls, fit: Fit, quantity: Any, by: Any, weights: Any, units: Units) -> Self:
         """Read a variable's name, or a DataArray of draws. Any `weights` replace the rows' own."""
-        name, dims, batches = _read(fit, quantity)
-        first = next(batches)
-        own, where, positions = _located(fit.objective.rows, name, first.shape[1:], dims, units)
+        name, dims, coords, batches = _read(fit, quantity)
+        first, rows = next(batches), fit.objective.rows
+        shape = first.shape[1:]
+        dims = dims if len(dims) == len(shape) else (None,) * len(shape)
+        along = _row_axes(rows, name, shape, dims)
+        rest = [axis for axis in range(len(shape)) if axis not in along]
+        further = {
+            dims[axis] or f"{name}_dim_{axis}": coords.get(dims[axis], range(shape[axis]))
+            for axis in rest
+        }
+        lengths, row_dims = tuple(shape[x] for x in along), tuple(dims[x] for x in along)
+        own, where, positions = _located(rows, name, lengths, row_dims, units)
         own = own if weights is None else _reweighted(own, weights)
-        codes, labels = _subgroups(own, by)
-        if len(labels) > len(fit.theta) // SAMPLES_PER_PARAMETER:
+        subgroups, entries = Subgroups.of(own, by), math.prod(shape[axis] for axis in rest)
+        codes, size = subgroups.codes, first[0].size // entries
+        if (count := len(subgroups) * entries) > len(fit.theta) // SAMPLES_PER_PARAMETER:
             raise Refusal(
-                f"`by` has {len(labels)} subgroups, which need {SAMPLES_PER_PARAMETER} draws each. "
-                "Pass labels of groups, and cut a continuous variable into bins first."
+                f"`by` has {len(subgroups)} subgroups, so `{name}` has {count} averages, which "
+                f"need {SAMPLES_PER_PARAMETER} draws each. Pass labels of groups, and cut a "
+                "continuous variable into bins first."
             )
         weights = own.weight * own.frequency
         weights = weights / np.bincount(codes, weights)[codes]
-        mixing = scipy.sparse.csr_array((weights, (positions, codes)), (first[0].size, len(labels)))
+        mixing = scipy.sparse.csr_array((weights, (positions, codes)), (size, len(subgroups)))
         averages, total, ends = [], 0.0, list[float]()
-        for batch in (part for parts in ([first], batches) for part in parts):
-            values = batch.reshape(len(batch), -1).astype(float, copy=False)
+        for batch in chain([first], batches):
+            values = batch.transpose(0, *(1 + axis for axis in (*rest, *along)))
+            values = values.reshape(-1, size).astype(float, copy=False)
             used = values[:, positions[own.used]]
             if not np.isfinite(used).all():
                 bad = where.start + np.flatnonzero(own.used)[~np.isfinite(used).all(axis=0)]
-                raise Refusal(
-                    f"`{name}` is NaN or infinite for {fit.objective.rows.describe(bad)}."
-                )
+                raise Refusal(f"`{name}` is NaN or infinite for {rows.describe(bad)}.")
             values = np.nan_to_num(values, posinf=0, neginf=0)
-            averages.append(values @ mixing)
-            total, ends = total + values.sum(axis=0), [*ends, used.min(), used.max()]
-        drawn = np.vstack(averages)
-        gaps = (np.asarray(total) / len(drawn))[positions] - drawn.mean(axis=0)[codes]
-        places, shape = (np.r_[where], codes), (len(fit.objective.rows), len(labels))
+            averages.append((values @ mixing).reshape(len(batch), entries, -1))
+            total += values.reshape(len(batch), entries, size).sum(axis=0)
+            ends += [used.min(), used.max()]
+        drawn = np.concatenate(averages)
+        gaps = (np.asarray(total) / len(drawn))[:, positions] - drawn.mean(axis=0)[:, codes]
+        columns = (codes * entries + np.arange(entries)[:, None]).ravel()
+        places = np.tile(np.r_[where], entries), columns
         shares, deviations = (
-            scipy.sparse.csr_array((x, places), shape) for x in (weights, weights * gaps)
+            scipy.sparse.csr_array(((weights * x).ravel(), places), (len(rows), count))
+            for x in (np.ones_like(gaps), gaps)
         )
-        return cls(name, labels, drawn, shares, deviations, min(ends), max(ends))
+        drawn = drawn.mT.reshape(len(drawn), count)
+        return cls(name, subgroups, further, drawn, shares, deviations, min(ends), max(ends))
 
 
-def _read(fit: Fit, quantity: Any) -> tuple[str, tuple[Any, ...], Iterator[np.ndarray]]:
-    """The quantity's name, its dims, and its draws in batches."""
+def _read(fit: Fit, quantity: Any) -> tuple[str, tuple[Any, ...], Any, Iterator[np.ndarray]]:
+    """The quantity's name, its dims and their labels, and its draws in batches."""
     objective, count = fit.objective, len(fit.theta)
     parts = np.array_split(
         np.arange(count), min(count * len(objective.rows) // BATCH_CELLS + 1, count)
@@ -105,29 +122,43 @@ def _read(fit: Fit, quantity: Any) -> tuple[str, tuple[Any, ...], Iterator[np.nd
     # A stored Deterministic may be for other rows, as after Bambi's `predict`.
     elif name in objective.derived and (objective.exact or name not in fit.posterior):
         imputed = {n: fit.draws(n) for n in objective.imputed if n in fit.posterior}
-        return (
-            name,
-            objective.dims(name),
-            (
-                objective.constrain(fit.theta[at], [name], {n: x[at] for n, x in imputed.items()})[
-                    name
-                ]
-                for at in parts
-            ),
+        found = (
+            objective.constrain(fit.theta[at], [name], {n: x[at] for n, x in imputed.items()})
+            for at in parts
         )
+        coords = {dim: own for dim, own in objective.rows.coords.items() if own is not None}
+        return name, objective.dims(name), coords, (own[name] for own in found)
     elif name in fit.posterior:
         draws = at_draws(aligned(objective, fit.posterior[name]), fit.posterior, f"`{name}`")
     else:
         known = dict.fromkeys([*objective.derived, *fit.posterior])
         raise Refusal(f"There is no variable `{name}`. The fit has {quoted(known, 10)}.")
-    for dim in set(draws.indexes) & set(objective.rows.coords) - set(SAMPLE_DIMS):
+    row_dims = {dim for block in objective.rows.blocks for dim in block.dims}
+    for dim in set(draws.indexes) & set(objective.rows.coords) & row_dims:
         own, wanted = draws.indexes[dim], pd.Index(objective.rows.coords[dim], tupleize_cols=False)
         if own.is_unique and len(own) == len(wanted) and not own.equals(wanted):
             if (order := own.get_indexer(wanted)).min() < 0:
                 raise Refusal(f"`{name}` has other labels along `{dim}` than the fitted rows.")
             draws = draws.isel({dim: order})
     values = draws.values.reshape(count, *draws.shape[2:])
-    return name, draws.dims[2:], (values[at[0] : at[-1] + 1] for at in parts)
+    return name, draws.dims[2:], draws.indexes, (values[at[0] : at[-1] + 1] for at in parts)
+
+
+def _row_axes(rows: Rows, name: str, shape: tuple[int, ...], dims: tuple[Any, ...]) -> list[int]:
+    """The axes that run along the data: by their dims, or else by their lengths."""
+    every, known = [*range(len(shape))], {dim for block in rows.blocks for dim in block.dims}
+    if named := [axis for axis in every if dims[axis] and dims[axis] in known]:
+        return named
+    long = sorted(length for length in shape if length > 1)
+    if len(long) < 2 or any(long == sorted(b.shape[a] for a in b.axes) for b in rows.blocks):
+        return every
+    lengths = {length for block in rows.blocks for length in (block.shape[0], len(block.present))}
+    if len(found := [axis for axis in every if shape[axis] in lengths]) > 1:
+        raise Refusal(
+            f"`{name}` has shape {shape}, so its rows could lie along either axis. Give it the dim "
+            "of the observed variable."
+        )
+    return found or every
 
 
 def _located(
@@ -147,21 +178,13 @@ def _located(
         data = "; ".join(f"`{block.name}` has {block.shape}" for block in rows.blocks)
         raise Refusal(
             f"`{name}` must have one value a row, but each draw has shape {shape}, and {data}. "
-            "For one category of several, select it. For a value a group, index it by each row's."
+            "For a value a group, index it by each row's."
         )
     found = [x for x in found if set(dims) & set(x[0].blocks[0].dims) - {None}] or found
     found.sort(key=lambda x: -len(x[2]))
     index = units.groupings[0].index
-    if (
-        len(
-            {
-                frozenset(index[where])
-                for _, where, _ in found
-                if len(index[where]) == len(found[0][2])
-            }
-        )
-        > 1
-    ):
+    rivals = (index[where] for _, where, _ in found)
+    if len({frozenset(own) for own in rivals if len(own) == len(found[0][2])}) > 1:
         names = quoted(own.blocks[0].name for own, _, _ in found)
         raise Refusal(f"`{name}` fits the rows of each of {names}. Give it the dim of one of them.")
     if lost := places.size - len(np.unique(found[0][2])):
@@ -177,23 +200,3 @@ def _reweighted(rows: Rows, given: Any) -> Rows:
             "unit of the design. Give them 0 in `weights` too."
         )
     return replace(rows, weight=weights * (rows.weight > 0))
-
-
-def _subgroups(rows: Rows, by: Any) -> tuple[Ints, pd.Index]:
-    if by is None:
-        return np.zeros(len(rows), np.intp), pd.Index(["all"])
-    named = isinstance(by, list) and all(isinstance(x, str) and x in rows.data for x in by)
-    if named or (isinstance(by, pd.DataFrame) and by.shape[1] > 1):
-        columns = [rows.spread(x if named else by[x], "subgroups") for x in by]
-        values = pd.Series(zip(*columns, strict=True), name="`by`")
-    else:
-        values = rows.spread(by, "subgroups")
-    codes, labels = numbered(values, "subgroups")
-    known = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else labels
-    filled = labels[np.bincount(codes[rows.used], minlength=len(labels)) > 0]
-    if empty := [label for label in known if label not in filled]:
-        raise Refusal(
-            f"The subgroup {quoted(empty)} is empty: it has no row with an outcome and a weight. "
-            "Merge it with another. For a categorical, call `.cat.remove_unused_categories()`."
-        )
-    return codes.clip(0), labels

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_robust.backends.pymc.editing.editor import checked_model
+from pymc_robust.backends.pymc.editable import editable
 from pymc_robust.backends.pymc.editing.scaled import lower_dims
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.interpreting.program import evaluate
@@ -19,8 +18,8 @@ from pymc_robust.refusal import Refusal
 
 
 def coarsen(
-    model: pm.Model, alpha: Any, *, design: Design | None = None, likelihood: Names = None
-) -> pm.Model:
+    model: Any, alpha: Any, *, design: Design | None = None, likelihood: Names = None
+) -> Any:
     """Make a new model in which the data's effective sample size is at most `alpha`.
 
     This is the coarsened posterior of Miller and Dunson: the log-likelihood of n rows is tempered
@@ -28,7 +27,7 @@ def coarsen(
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model or bambi.Model
         The model to copy. It is not changed.
     alpha : float or pm.Data
         α, above 0. Infinity gives the ordinary posterior. `coarsening_curve` helps to choose it.
@@ -47,9 +46,9 @@ def coarsen(
     >>> coarse = pmr.coarsen(model, alpha=50)
     """
     alpha = _checked_alpha(alpha)
-    objective = PyMCObjective(checked_model(model), likelihood)
+    objective = PyMCObjective(editable(model), likelihood)
     count = pt.constant(count_units(objective, design), dtype="float64")
-    observed = [model.rvs_to_values.get(variable) for variable in objective.graph.data]
+    observed = [objective.model.rvs_to_values.get(variable) for variable in objective.graph.data]
     if None not in observed and isinstance(design, Independent | None):
         # So that n follows the data when `pm.set_data` gives them another length.
         size = pt.add(*(getattr(value, "values", value).size for value in observed))

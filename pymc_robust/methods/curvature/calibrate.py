@@ -7,12 +7,14 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_robust.backends import in_context
+from pymc_robust.backends.pymc.editable import editable, in_form_of
 from pymc_robust.backends.pymc.editing import guard
 from pymc_robust.backends.pymc.editing.editor import watched_data
 from pymc_robust.backends.pymc.editing.start import narrow_jitter
-from pymc_robust.backends.pymc.evaluating.bound import read_source
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.fit import read_pymc_fit
+from pymc_robust.backends.pymc.reading.bambi import as_sampled, is_bambi
 from pymc_robust.designs.simulator import DesignOrSimulator, is_matching
 from pymc_robust.engine import Status, Statuses, StretchRoute, estimate
 from pymc_robust.methods.curvature.matched_stretch import matched_stretch
@@ -40,7 +42,7 @@ class Calibration:
 
 
 def curvature(
-    model: pm.Model,
+    model: Any,
     idata: xr.DataTree | None = None,
     *,
     design: DesignOrSimulator = None,
@@ -51,7 +53,7 @@ def curvature(
     variational: bool = False,
     random_seed: Seed = 0,
     progressbar: bool = True,
-) -> pm.Model:
+) -> Any:
     """Make a new model whose likelihood is as sharp as the data deserve.
 
     Its posterior is π(θ)·L(θ̂ + K(θ − θ̂)), in unconstrained space (Ribatet, Cooley and Davison).
@@ -60,7 +62,7 @@ def curvature(
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model or bambi.Model
         The model to copy. It is not changed.
     idata : DataTree, optional
         A fit of `model`, from which K and θ̂ are estimated.
@@ -81,7 +83,7 @@ def curvature(
 
     Returns
     -------
-    pymc.Model
+    pymc.Model or bambi.Model
         It has K as the `pm.Data` `curvature_matrix`, and θ̂ as `curvature_center`. They belong to
         the present data: after `pm.set_data` the model still predicts, but refuses to be fitted
         until it is given new `curvature_data`. `summary` of its fit shows each entry's status.
@@ -108,7 +110,7 @@ def curvature(
             "else both `matrix` and `center`, and then no `design`."
         )
     else:
-        objective = PyMCObjective(_pymc_model(model), likelihood)
+        objective = PyMCObjective(editable(in_context(model)), likelihood)
         size, start = objective.size, objective.start
         stretch = Stretch(np.arange(size), np.eye(size), start, np.zeros(size), np.empty((0, size)))
         no_priors = np.zeros(objective.prior_size, bool)
@@ -123,11 +125,11 @@ def curvature(
     found = replace(found, stretch=stretch, typical=typical, statuses=statuses)
     result = stretched_model(found.objective, _values(found), stretch.targets, found.local_priors)
     _start_near(result, found)
-    return result
+    return in_form_of(model, result)
 
 
 def curvature_data(
-    model: pm.Model,
+    model: Any,
     idata: xr.DataTree,
     *,
     design: DesignOrSimulator,
@@ -162,19 +164,8 @@ def curvature_data(
         )
 
 
-def _pymc_model(model: Any) -> pm.Model:
-    source = read_source(model)
-    if model is not None and source.model is not model:
-        raise TypeError(
-            "`curvature` takes a PyMC model. Bambi cannot sample another model than its own, so "
-            "use `pmr.adjust`, or write the model in PyMC."
-        )
-    guard.refuse_curved(source.model)
-    return source.model
-
-
 def _fitted(
-    model: pm.Model,
+    model: Any,
     idata: xr.DataTree,
     design: DesignOrSimulator,
     likelihood: Names,
@@ -182,7 +173,12 @@ def _fitted(
     variational: bool,
     seed: Seed,
 ) -> Calibration:
-    fit = read_pymc_fit(idata, _pymc_model(model), likelihood)
+    source = editable(in_context(model))
+    if is_bambi(model):
+        fit, idata = read_pymc_fit(idata, model, likelihood), idata.copy()
+        centred = fit.objective.source.offsets
+        idata["posterior"] = as_sampled(model, fit.posterior) if centred else fit.posterior
+    fit = read_pymc_fit(idata, source, likelihood)
     result = estimate(
         fit,
         design,

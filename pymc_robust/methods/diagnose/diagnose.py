@@ -14,6 +14,7 @@ from pymc_robust.designs.small_sample import MIN_DATA_SHARE
 from pymc_robust.engine import Method, choose_route
 from pymc_robust.methods.diagnose.diagnosis import Diagnosis
 from pymc_robust.methods.diagnose.table import rows
+from pymc_robust.model.derived import Functions, with_derived
 from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.model.provenance import made_by
 from pymc_robust.model.units import check_design
@@ -29,6 +30,7 @@ def diagnose(
     *,
     design: Design | None = None,
     var_names: Names = None,
+    derived: Functions = None,
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
@@ -44,7 +46,7 @@ def diagnose(
 
     Parameters
     ----------
-    idata, design, var_names, likelihood, model, method, variational, random_seed
+    idata, design, var_names, derived, likelihood, model, method, variational, random_seed
         As for `adjust`, so that both can be given the same arguments. `var_names` also picks the
         variables to show. By default they are the parameters and the Deterministics.
     bounds, parameters, weights, frequency
@@ -74,6 +76,7 @@ def diagnose(
     with working("Diagnosing", progressbar):
         stated = Stated(bounds, parameters, weights, frequency)
         fit = read_fit(idata, model, likelihood, design, stated, guess_bounds=True)
+        fit = with_derived(fit, derived)
         if var_names is not None:
             fit = replace(fit, reported=tuple(as_names(var_names, "var_names")))
         route = choose_route(fit, design, var_names, method, variational, random_seed)

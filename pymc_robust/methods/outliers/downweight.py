@@ -1,5 +1,7 @@
 """A model that discounts the observations that it cannot explain."""
 
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -7,7 +9,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable, ancestors, graph_replace
 from pytensor.xtensor.type import XTensorVariable
 
-from pymc_robust.backends.pymc.editing.editor import Editor, checked_model, rescale, watched_data
+from pymc_robust.backends.pymc.editable import editable, in_form_of
+from pymc_robust.backends.pymc.editing.editor import Editor, rescale, watched_data
 from pymc_robust.backends.pymc.editing.guard import OUTLIER_CHECKSUM, checksums
 from pymc_robust.backends.pymc.editing.pointwise import pointwise_logp
 from pymc_robust.backends.pymc.editing.scaled import Factors, ScaledPotential, ScaledRV
@@ -31,13 +34,13 @@ from pymc_robust.refusal import Refusal, quoted
 
 
 def downweight_outliers(
-    model: pm.Model,
+    model: Any,
     *,
     likelihood: Names = None,
     unbiased: bool = True,
     random_seed: Seed = 0,
     progressbar: bool = True,
-) -> pm.Model:
+) -> Any:
     """Make a new model in which each observation has a weight that the data decide.
 
     This is Bayesian data reweighting (Wang, Kucukelbir and Blei). A weight falls from about 1 to
@@ -47,7 +50,7 @@ def downweight_outliers(
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model or bambi.Model
         The model to copy. It is not changed.
     likelihood : str or list of str, optional
         The observed variables and Potentials to reweight. By default, the observed variables.
@@ -61,7 +64,7 @@ def downweight_outliers(
 
     Returns
     -------
-    pymc.Model
+    pymc.Model or bambi.Model
         For a variable `y`, it has the Deterministic `y_weight`, each observation's expected
         weight, and the data `y_reference`. The reference belongs to the present data: to fit other
         data, call this again. Predictive draws are those of `model`.
@@ -77,7 +80,8 @@ def downweight_outliers(
     >>> [variable.name for variable in tolerant.deterministics]
     ['y_weight']
     """
-    objective = PyMCObjective(checked_model(model), likelihood)
+    objective = PyMCObjective(editable(given := model), likelihood)
+    model = objective.model
     _check(objective)
     finder, rows = ModeFinder(objective), objective.rows
     # A loss defines its own target, and so has no bias.
@@ -115,7 +119,7 @@ def downweight_outliers(
         _add_weights(result, result[name], block)
     if reference.multimodal:
         _start_at(result, objective, reference)
-    return result
+    return in_form_of(given, result)
 
 
 def _check(objective: PyMCObjective) -> None:

@@ -1,1 +1,1 @@
-"""`summary`: the table of a corrected fit beside the plain one."""
+"""What goes in a paper: the table, the figure and the methods paragraph."""

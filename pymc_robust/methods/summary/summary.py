@@ -1,12 +1,14 @@
 """The table that goes in a paper: plain and adjusted intervals, side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_robust.methods.summary.intervals import band, pointwise
 from pymc_robust.model.fit import SAMPLE_DIMS
 from pymc_robust.model.parameters import Names, as_names, entry_labels
 from pymc_robust.model.provenance import made_by, recorded_statuses
@@ -24,6 +26,7 @@ def summary(
     coords: Mapping[str, Any] | None = None,
     ci_prob: float | None = None,
     ci_kind: Literal["eti", "hdi"] | None = None,
+    simultaneous: bool = False,
 ) -> pd.DataFrame:
     """Tabulate a corrected fit beside the plain one.
 
@@ -42,6 +45,8 @@ def summary(
     ci_prob, ci_kind : optional
         The intervals' level, and whether they are equal-tailed or of highest density. By default,
         as ArviZ's `rcParams` say.
+    simultaneous : bool
+        Whether each variable's intervals should hold for all its entries that are shown at once.
 
     Returns
     -------
@@ -49,8 +54,8 @@ def summary(
         One row an entry. `mean`, `sd`, `lower` and `upper` are the adjusted draws', and
         `plain_lower` and `plain_upper` the original ones'. `ratio` is the first interval's width
         over the second's. `dof` and `status` are as in `diagnose`. The index is named for the
-        interval, as in "89% ETI". The attrs have the `design`, the `method`, `ci_prob` and
-        `ci_kind`.
+        interval, as in "89% ETI". The attrs have the `design`, the `method`, `ci_prob`,
+        `ci_kind` and `simultaneous`.
 
     Examples
     --------
@@ -73,15 +78,18 @@ def summary(
         )
     level, kind = check_level(ci_prob), check_kind(ci_kind)
     names, parts = _names(posterior, var_names, filter_vars), []
+    interval = partial(band if simultaneous else pointwise, level=level, kind=kind)
     posterior = _selected(posterior, coords or {})
     for name in names:
-        part = _rows(robust, posterior[name], level, kind)
+        part = _rows(robust, posterior[name], interval)
         if recorded is not None:  # A Deterministic has one status for all its entries.
             part["status"] = [recorded.get(label, recorded.get(name)) for label in part.index]
         parts.append(part)
-    table = pd.concat(parts).rename_axis(f"{100 * level:g}% {kind.upper()}")
+    table = pd.concat(parts).rename_axis(
+        f"{100 * level:g}% {kind.upper()}{', simultaneous' * simultaneous}"
+    )
     table.attrs = {key: attrs[key] for key in ("design", "method")}
-    table.attrs |= {"ci_prob": level, "ci_kind": kind}
+    table.attrs |= {"ci_prob": level, "ci_kind": kind, "simultaneous": simultaneous}
     return table
 
 
@@ -126,7 +134,9 @@ def _selected(posterior: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
     return posterior
 
 
-def _rows(robust: xr.DataTree, draws: xr.DataArray, level: float, kind: str) -> pd.DataFrame:
+def _rows(
+    robust: xr.DataTree, draws: xr.DataArray, interval: Callable[[Floats], Floats]
+) -> pd.DataFrame:
     """One variable's part of the table."""
     name, draws = str(draws.name), draws.transpose(*SAMPLE_DIMS, ...)
     dims = [str(dim) for dim in draws.dims[2:]]
@@ -145,19 +155,10 @@ def _rows(robust: xr.DataTree, draws: xr.DataArray, level: float, kind: str) -> 
 
     values, plain = draws.values.reshape(-1, len(labels)).astype(float), beside("unadjusted")
     dof, status = (np.nan if own is None else own[0] for own in map(beside, ("dof", "status")))
-    lower, upper = _interval(values, level, kind)
-    low, high = (
-        np.full((2, 1), np.nan) if plain is None else _interval(plain.astype(float), level, kind)
-    )
+    lower, upper = interval(values)
+    low, high = np.full((2, 1), np.nan) if plain is None else interval(plain.astype(float))
     columns = {"mean": values.mean(axis=0), "sd": values.std(axis=0, ddof=1)}
     columns |= {"lower": lower, "upper": upper, "plain_lower": low, "plain_upper": high}
     columns["ratio"] = (upper - lower) / np.where(high > low, high - low, np.nan)
     numbers = {key: np.broadcast_to(x, len(labels)) for key, x in columns.items()}
     return pd.DataFrame(numbers, labels).assign(dof=dof, status=status)
-
-
-def _interval(draws: Floats, level: float, kind: str) -> Floats:
-    """Each column's two ends, as `az.summary` gives them."""
-    from arviz_stats.base import array_stats
-
-    return np.asarray(getattr(array_stats, kind)(draws, level, axis=0)).T

@@ -208,7 +208,6 @@ def test_bad_input_is_named(study):
         ("sigma", None, "`sigma` must have one value a row"),
         ("gain", None, "no variable `gain`"),
         (own.isel(row=slice(50)), None, "one value a row"),
-        (own.expand_dims(kind=2, axis=-1), None, "one value a row"),
         (own.mean("chain"), None, "`chain`"),
         (own.rename(None), None, "no name"),
         (own.where(own.row != 7), None, r"NaN or infinite for `y` \(rows 7\)"),

@@ -1,7 +1,6 @@
 """A copy of a model as a graph that can be edited, and turned into a model again."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import pymc as pm
 from pymc.model import BaseModel
@@ -9,26 +8,10 @@ from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors, graph_inputs, graph_replace
 
-from pymc_robust.backends.pymc.editing.guard import guard_if_marked, refuse_changed, refuse_curved
+from pymc_robust.backends.pymc.editing.guard import guard_if_marked
 from pymc_robust.backends.pymc.editing.scaled import Factors, as_plain, scale_potential, scale_rv
 from pymc_robust.backends.pymc.upstream import without_initvals
 from pymc_robust.refusal import Refusal
-
-
-def checked_model(model: Any) -> BaseModel:
-    """Refuse anything but a PyMC model."""
-    refuse_curved(model)
-    if isinstance(model, BaseModel):
-        refuse_changed(model)
-        return model
-    advice = (
-        " For Bambi, write `weighted(y, w)` in the formula: it multiplies each row's "
-        "log-likelihood by `w`. Or pass `model.backend.model`, whose `Intercept` is centred."
-    )
-    raise TypeError(
-        f"`model` must be a PyMC model, but got {type(model).__name__}."
-        + (advice if type(model).__module__.startswith("bambi") else "")
-    )
 
 
 class Editor:

@@ -135,11 +135,15 @@ def read_source(model: Any, attrs: Mapping[Any, Any] | None = None) -> Source:
             raise TypeError("No model: call this inside `with model:`, or pass `model=`.")
     if isinstance(model, Source):
         return model
-    if isinstance(model, BaseModel):
-        return Source(model)
     if is_bambi(model):
         return read_bambi(model, attrs or {})
-    raise TypeError(f"`model` must be a PyMC or Bambi model, but got {type(model).__name__}.")
+    for own in (model, getattr(model, "model", None)):
+        if isinstance(own, BaseModel):
+            return Source(own)
+    raise TypeError(
+        "`model` must be a PyMC or Bambi model, or hold a built PyMC model as its `.model`, but "
+        f"got {type(model).__name__}."
+    )
 
 
 def for_points(program: Program, theta: Floats) -> Program:

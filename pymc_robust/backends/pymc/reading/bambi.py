@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -37,7 +39,7 @@ def read_bambi(spec: Any, attrs: Mapping[Any, Any]) -> Source:
     [outcome] = model.observed_RVs
     if "int" in outcome.dtype and response.dtype.kind == "f":
         refuse_fractions(outcome.name, response.reshape(len(response), -1)[:, 0])
-    if spec.response_term.is_weighted:
+    if spec.response_term.is_weighted and not isinstance(spec.build, _NoRebuild):
         if model not in _WEIGHTED:
             _WEIGHTED[model] = _with_row_weights(model, response[:, 1].astype(float))
         model = _WEIGHTED[model]
@@ -52,6 +54,41 @@ def read_bambi(spec: Any, attrs: Mapping[Any, Any]) -> Source:
         {BAMBI_ROWS: spec.data.index},
         partial(_restore_offsets, model),
     )
+
+
+def with_backend(spec: Any, model: BaseModel) -> Any:
+    """A copy of a built Bambi model that samples another PyMC model, with the same variables."""
+    other = copy(spec)
+    other.backend = copy(spec.backend)
+    other.backend.spec, other.backend.model, other.backend.fit = other, model, False
+    other.build = _NoRebuild(other)
+    return other
+
+
+@dataclass(frozen=True)
+class _NoRebuild:
+    """In place of `build`, which would silently go back to the formula's own model."""
+
+    spec: Any
+
+    def __call__(self) -> None:
+        if not self.spec.built:
+            raise Refusal(
+                "This Bambi model was weighted, tempered or otherwise changed by pymc-robust, and "
+                "building it again would undo that. Set priors and aliases on the original first."
+            )
+
+
+def as_sampled(spec: Any, posterior: xr.Dataset) -> xr.Dataset:
+    """A posterior with each intercept centred again, as Bambi samples it."""
+    for name, (slopes, means) in _centrings(spec).items():
+        like = posterior[name]
+        parts = [
+            posterior[slope].transpose(..., *like.dims).values.reshape(-1, *like.shape)
+            for slope in slopes
+        ]
+        posterior = posterior.assign({name: like + np.tensordot(means, np.concatenate(parts), 1)})
+    return posterior
 
 
 def _with_row_weights(model: BaseModel, weights: Floats) -> BaseModel:
@@ -70,22 +107,27 @@ def _with_row_weights(model: BaseModel, weights: Floats) -> BaseModel:
     return editor.model()
 
 
-def _intercept_offsets(spec: Any, model: BaseModel) -> Offsets:
-    """Bambi samples a centred intercept and reports an uncentred one, under the same name."""
-    offsets = {}
+def _centrings(spec: Any) -> dict[str, tuple[list[str], Floats]]:
+    """For each centred intercept, its slopes' names and their columns' means."""
+    found = {}
     for built in spec.backend.distributional_components.values():
         component = built.component
         if component.intercept_term and component.common_terms and spec.center_predictors:
-            name = _bambi_name(component.intercept_term)
-            if model.rvs_to_transforms[model[name]] is not None:
-                raise Refusal(
-                    f"`{name}` has a bounded prior on its centred value. "
-                    "Build the Bambi model with `center_predictors=False`."
-                )
             slopes = [_bambi_name(term) for term in component.common_terms.values()]
             means = built.design_matrix_without_intercept.mean(axis=0)
-            offsets[name] = partial(_centring, name, slopes, means)
-    return offsets
+            found[_bambi_name(component.intercept_term)] = slopes, means
+    return found
+
+
+def _intercept_offsets(spec: Any, model: BaseModel) -> Offsets:
+    """Bambi samples a centred intercept and reports an uncentred one, under the same name."""
+    for name in (found := _centrings(spec)):
+        if model.rvs_to_transforms[model[name]] is not None:
+            raise Refusal(
+                f"`{name}` has a bounded prior on its centred value. "
+                "Build the Bambi model with `center_predictors=False`."
+            )
+    return {name: partial(_centring, name, *own) for name, own in found.items()}
 
 
 def _bambi_name(term: Any) -> str:
