@@ -168,6 +168,8 @@ class Rows:
         if not column.shape:
             raise TypeError(f"The {role} must have one value a row, but got {values!r}.")
         if self.complete is not None and column.shape[0] == len(self.complete):
+            for dim, labels in self.indexes.items():
+                column.check_order(0, str(dim), pd.Index(labels, tupleize_cols=False))
             return column.rows(self.complete)
         return column
 

@@ -85,7 +85,10 @@ def _called(name: str, function: Any, posterior: xr.Dataset) -> xr.DataArray:
         with np.errstate(all="ignore"):
             found = function(_read_only(posterior))
     except Exception as error:
-        raise Refusal(f"The derived `{name}` failed, with {error!r}.") from error
+        raise Refusal(
+            f"The derived `{name}` failed, with {error!r}. It is given the variables that the fit "
+            f"stores: {quoted(posterior, 10)}. Bambi stores its `mu` when you call `predict`."
+        ) from error
     if not isinstance(found, xr.DataArray) or any(
         found.sizes.get(dim) != posterior.sizes[dim] for dim in SAMPLE_DIMS
     ):

@@ -16,8 +16,8 @@ from pymc_robust.refusal import Refusal
 # Version 5 added the attr `library_version`, the group `status` of the other four samplers, and the
 # statuses that a fit of a `curvature` model holds. It words the statuses' reasons differently.
 # Version 6 added the status "conservative", three reasons, and the attr `structure` (`diagnose`).
-# Version 7 added `lean` to a sandwich, four reasons, the rows' layout to `loo`, the attrs `corrected`
-# and `new_groups` (`sample_predictive`), and the subgroups' own coords (`average`).
+# Version 7 added `lean` to a sandwich, four reasons, the rows' layout to `loo`, the attrs
+# `corrected` and `new_groups` (`sample_predictive`), and the subgroups' coords (`average`).
 FORMAT_VERSION = 7
 LIBRARY = "pymc-robust"
 CALIBRATED, VARIATIONAL = "sample_calibrated", "sample_variational"

@@ -74,6 +74,14 @@ def test_outliers_are_downweighted():
     assert fit.posterior["y_weight"][..., :20].max() < 0.01
 
 
+def test_weights_in_another_order_are_refused_though_rows_are_dropped():
+    model = bmb.Model("y ~ x", TABLE.assign(x=TABLE.x.where(TABLE.index != 5)), dropna=True)
+    by_name, by_series = (pmr.weight(model, sampling=x) for x in ("w", TABLE.w))
+    assert log_likelihood(by_name) == log_likelihood(by_series)
+    with pytest.raises(pmr.Refusal, match="in another order"):
+        pmr.weight(model, sampling=TABLE.w.sort_values())
+
+
 def test_an_object_that_holds_a_model_stands_for_it():
     model, fit = linear_fit(X.to_numpy(), TABLE.y.to_numpy())
     found, wanted = (pmr.adjust(fit, model=x) for x in (SimpleNamespace(model=model), model))

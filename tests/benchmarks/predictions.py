@@ -16,8 +16,8 @@ import pymc as pm
 import pymc_robust as pmr
 from tests import situations
 from tests.exact import poisson_draws, poisson_model
-from tests.families import FAMILIES, TRUTH
 from tests.gallery.catalogue import counts
+from tests.regressions import FAMILIES, TRUTH
 from tests.situations import DRAWS, OUTCOMES, STEPS, Situation, covers, flat, swapped
 
 PLACES = np.array([-0.5, 0.5, -3, 3])  # The fitted x lie between -1 and 1.

@@ -117,29 +117,14 @@ def average(
     plain = np.hstack([part.averages for part in parts])
     functions = Derived.every(derived, _labelled(plain, fit, parts))
     with working("Averaging", progressbar):
-        drawn, statuses, dof = _corrected(
-            choose_route(fit, design, None, random_seed=rng), parts, rng
-        )
-    values = {"posterior": drawn, "unadjusted": plain, "status": statuses, "dof": dof}
+        route = choose_route(fit, design, None, random_seed=rng)
+        drawn, marks, dof = _corrected(route, parts, rng)
+    values = {"posterior": drawn, "unadjusted": plain, "status": marks, "dof": dof}
     groups = {key: _labelled(own, fit, parts) for key, own in values.items()}
     for name, own in functions.items():
-        like = own.plain.isel(chain=0, draw=0, drop=True)
-        used = [
-            np.concatenate([groups[key][x].values.ravel() for x in own.inputs])
-            for key in ("status", "dof")
-        ]
-        groups["posterior"][name] = moved = own.on(
-            groups["posterior"][[part.name for part in parts]]
-        )
-        status = (
-            Status.worst(used[0]) if np.isfinite(moved).all() else Status.uncorrected("not finite")
-        )
-        groups["unadjusted"][name] = own.plain
-        groups["status"][name] = xr.full_like(like, status, object)
-        groups["dof"][name] = xr.full_like(like, used[1].min(), float)
-    Statuses({str(x): own.values.ravel() for x, own in groups["status"].items()}).warn(
-        units, brief=False
-    )
+        groups = {key: groups[key].assign({name: x}) for key, x in _derived(own, groups).items()}
+    statuses = Statuses({str(name): x.values.ravel() for name, x in groups["status"].items()})
+    statuses.warn(units, brief=False)
     attrs = stamp("average", units.description, independent_rows=int(units.independent_rows))
     tree = xr.DataTree.from_dict(groups)
     tree.attrs, tree["posterior"].attrs = attrs, dict(attrs)
@@ -154,9 +139,7 @@ def _corrected(
     ends = [(own.lower, own.upper) for own in (_straightest(route, part) for part in parts)]
     scale = Interval(*np.repeat(ends, [part.averages.shape[1] for part in parts], axis=0).T)
     step = 1e-4 * plain.std(axis=0)
-    slopes = np.ptp(scale.forward(plain.mean(axis=0) + np.outer([-1, 1], step)), axis=0) / (
-        2 * step
-    )
+    slopes = np.ptp(scale.forward(plain.mean(axis=0) + [-step / 2, step / 2]), axis=0) / step
     shares = scipy.sparse.hstack([part.shares for part in parts])
     deviations = scipy.sparse.hstack([part.deviations for part in parts])
     sampling = MeanSteps.of(route.units, shares, deviations)
@@ -168,6 +151,23 @@ def _corrected(
     # Both parts come from the same units, so their degrees of freedom do not add up.
     dof = sizes.sum(axis=0) / (sizes / [through.dof, sampling.dof]).sum(axis=0).clip(1e-300)
     return scale.backward(drawn), statuses, dof
+
+
+def _derived(own: Derived, groups: dict[str, xr.Dataset]) -> dict[str, xr.DataArray]:
+    """A function's entry in each group. Its status and degrees of freedom are its inputs' worst."""
+    statuses, dofs = (
+        np.concatenate([groups[key][name].values.ravel() for name in own.inputs])
+        for key in ("status", "dof")
+    )
+    drawn, like = own.on(groups["posterior"]), own.plain.isel(chain=0, draw=0, drop=True)
+    finite = np.isfinite(drawn).all()
+    status = Status.worst(statuses) if finite else Status.uncorrected("not finite")
+    return {
+        "posterior": drawn,
+        "unadjusted": own.plain,
+        "status": xr.full_like(like, status, object),
+        "dof": xr.full_like(like, dofs.min() if like.dtype.kind == "f" else np.nan, float),
+    }
 
 
 def _straightest(route: Route, population: Population) -> Interval:

@@ -53,7 +53,8 @@ def describe(robust: xr.DataTree) -> str:
     way = WAYS[attrs.get("correction", "stretch") if method == "adjust" else "average"]
     package = f"pymc-robust {attrs.get('library_version', '')}".strip()
     opening = f"Intervals were corrected for model misspecification with {package}"
-    sentences = [f"{opening}, assuming {attrs['design']}", way, *_dofs(robust), *_caveats(robust)]
+    sentences = [f"{opening}, assuming {attrs['design']}", way, *_dofs(robust)]
+    sentences += [*_leans(robust), *_caveats(robust)]
     return ". ".join(sentences) + "."
 
 
@@ -71,6 +72,11 @@ def _dofs(robust: xr.DataTree) -> Iterator[str]:
     if len(dofs := (every := np.concatenate(known))[np.isfinite(every)]):
         ends = dict.fromkeys(f"{x:,.{int(x < 10)}f}" for x in (dofs.min(), dofs.max()))
         yield f"The intervals allow for that estimate's {' to '.join(ends)} degrees of freedom"
+
+
+def _leans(robust: xr.DataTree) -> Iterator[str]:
+    if np.any(_variables(robust, "adjustment").get("lean", 0)):
+        yield "Those of scales and rates were lengthened on one side, for the estimate's skewness"
 
 
 def _caveats(robust: xr.DataTree) -> Iterator[str]:

@@ -9,8 +9,8 @@ import pymc_robust as pmr
 from pymc_robust.methods.predictive import evidence
 from tests import situations
 from tests.exact import as_fit, metropolis_fit, poisson_draws
-from tests.families import FAMILIES, TRUTH
 from tests.gallery.catalogue import counts
+from tests.regressions import FAMILIES, TRUTH
 from tests.situations import Situation, covers, flat
 
 

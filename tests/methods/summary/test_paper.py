@@ -44,6 +44,13 @@ def test_a_band_of_copies_is_pointwise_and_stays_in_the_support():
     assert ((lower <= draws) & (draws <= upper)).all(axis=1).mean() == pytest.approx(0.9, abs=0.01)
 
 
+def test_an_odds_ratios_band_is_that_of_its_logarithm():
+    logs = np.random.default_rng(0).normal([1, 2, 0], [0.9, 1, 0.5], (1000, 3))
+    np.testing.assert_allclose(
+        np.log(band(np.exp(logs), 0.95, "eti")), band(logs, 0.95, "eti"), atol=1e-3
+    )
+
+
 def test_a_band_is_over_the_entries_of_one_variable_that_are_shown(robust):
     each, whole = (pmr.summary(robust, ci_prob=0.95, simultaneous=x) for x in (False, True))
     assert (whole["upper"][:3] > each["upper"][:3]).all()

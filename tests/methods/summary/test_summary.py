@@ -47,6 +47,7 @@ def test_the_intervals_are_those_of_arviz(fits, kind):
         "method": "adjust",
         "ci_prob": 0.8,
         "ci_kind": kind,
+        "simultaneous": False,
     }
 
 
