@@ -16,7 +16,7 @@ from pymc_robust.refusal import Refusal, quoted
 type Functions = Mapping[str, Callable[[xr.Dataset], xr.DataArray]] | None
 
 # Other draws, in another order, show whether a function treats each draw by itself.
-TRIED = {"chain": [-1], "draw": [5, 2, 3]}
+TRIED = {"chain": [-1], "draw": [-1, 1, 2]}
 
 
 @dataclass(frozen=True)

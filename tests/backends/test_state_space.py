@@ -41,3 +41,5 @@ def test_a_local_level_has_the_robust_errors_of_statsmodels():
     found = [sd(robust, name).item() for name in ("sigma_noise", "sigma_level")]
     np.testing.assert_allclose(found, best.bse / (2 * np.sqrt(best.params)), rtol=0.15)
     assert found[0] > 1.3 * drawn[:, 0].std()
+    with pytest.raises(pmr.Refusal, match="dynamics of its own"):
+        pmr.sample_predictive(fit, model=model)

@@ -19,11 +19,18 @@ from pymc_robust.engine.target.small_sample_matrix import (
     typical_directions,
 )
 from pymc_robust.engine.target.variability import crossed_effect_factors, summed
-from pymc_robust.model.quantities import MOST_ENTRIES
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.leaning import Leaning
-from pymc_robust.numerics.linalg import apply, complement, lies_along, positive_part, span, without
+from pymc_robust.numerics.linalg import (
+    apply,
+    complement,
+    lies_along,
+    normalised,
+    positive_part,
+    span,
+    without,
+)
 
 
 def sandwich_target(
@@ -116,7 +123,7 @@ def _matrix_rule(
     some = found.scores[:: len(found.scores) // MOST_MATRICES + 1] @ without(every)
     sensitivity = positive_part(np.eye(len(prior)) - prior - degenerate)
     absorbed = "own unit" in found.reasons or bool(problem.own_effects.any())
-    fitted = None if absorbed else _fitted_slopes(problem, found.expansion.frame, every)
+    fitted = None if absorbed else _fitted_slopes(problem, found, some, blocks)
     typical = typical_directions(some, blocks, variability if absorbed else None, fitted)
     total = found.gradients.total
     # Even an exact regression leaves the error of the centre, and of finite differences.
@@ -125,13 +132,18 @@ def _matrix_rule(
     return MatrixRule(rule, variability, sensitivity, single, *given), prior, degenerate
 
 
-def _fitted_slopes(problem: Problem, frame: Frame, degenerate: Floats) -> Floats | None:
-    """The slopes (columns) of some of the likelihood's inputs (rows), if the backend has those."""
+def _fitted_slopes(problem: Problem, found: Influence, scores: Floats, blocks: Ints) -> Floats:
+    """The slopes (columns) of some of the likelihood's inputs (rows), up to a positive factor."""
+    frame = found.expansion.frame
     points = frame.point(np.eye(frame.size + 1, frame.size, -1) / 100)
-    if not (inputs := problem.objective.likelihood_inputs(points, MOST_ENTRIES)):
-        return None
-    values = np.nan_to_num(np.hstack([*inputs.values()]), posinf=0, neginf=0)
-    return (values[1:] - values[0]).T @ without(degenerate)
+    if inputs := problem.objective.likelihood_inputs(points, MOST_MATRICES):
+        values = np.nan_to_num(np.hstack([*inputs.values()]), posinf=0, neginf=0)
+        return (values[1:] - values[0]).T @ without(found.degenerate)
+    # With none, a row's score times the sign of its intercept's score serves. The intercept is the
+    # parameter that lines up the most rows of the largest predictor.
+    own = blocks == np.bincount(blocks).argmax()
+    rows, signs = normalised(scores * own), np.sign(scores @ frame.inverse)[:, own]
+    return rows * signs[:, [np.linalg.norm(signs.T @ rows, axis=1).argmax()]]
 
 
 def _terms(problem: Problem, found: Influence, scales: Floats) -> Terms | None:
