@@ -35,7 +35,9 @@ def right(rng, name):
         own.reshape(-1, 4, 10).swapaxes(0, 1).reshape(4, -1).T
         for own in (flat(result.predictions["y"]), plain)
     )
-    means, widths = ours.mean(axis=0) / plain.mean(axis=0), covers(ours, 0)[1] / covers(plain, 0)[1]
+    # For a positive outcome this is the means' ratio. A normal's mean may be near 0.
+    means = 1 + (ours - plain).mean(axis=0) / np.abs(plain).mean(axis=0)
+    widths = covers(ours, 0)[1] / covers(plain, 0)[1]
     return [*means, *widths, bool(result.attrs["corrected"])]
 
 

@@ -84,9 +84,8 @@ class CurvedTarget(Target):
         shared = free @ sensitivity @ free
         error = len(blocks) / (EFFECTIVE_SHARE * len(influence.draws))
         context = typical, blocks, single[:, :0], error, fit.objective.largest_eta
-        rule = MatrixRule(
-            small, variability, shared, single, *context, bool(own_unit.size or local.any())
-        )
+        levels = typical[:, :0] if own_unit.size or local.any() else typical
+        rule = MatrixRule(small, variability, shared, single, *context, levels)
 
         squares = np.square(influence.scores @ own_unit).sum(axis=1) / rows.frequency.clip(1e-300)
         left = 1 - min(np.trace(sensitivity) / rows.count, MAX_LEVERAGE)

@@ -123,12 +123,15 @@ def _matrix_rule(
     some = found.scores[:: len(found.scores) // MOST_MATRICES + 1] @ without(every)
     sensitivity = positive_part(np.eye(len(prior)) - prior - degenerate)
     absorbed = "own unit" in found.reasons or bool(problem.own_effects.any())
-    fitted = None if absorbed else _fitted_slopes(problem, found, some, blocks)
-    typical = typical_directions(some, blocks, variability if absorbed else None, fitted)
+    typical = typical_directions(some, blocks, variability if absorbed else None)
+    levels = typical[:, :0]
+    if not absorbed:
+        fitted = _fitted_slopes(problem, found, some, blocks)
+        levels = typical_directions(some, blocks, None, fitted)
     total = found.gradients.total
     # Even an exact regression leaves the error of the centre, and of finite differences.
     noise = max(total.residual.sum() * total.variance[1:].mean(), PRECISION**2)
-    given = typical, blocks, scales, noise, problem.objective.largest_eta, absorbed
+    given = typical, blocks, scales, noise, problem.objective.largest_eta, levels
     return MatrixRule(rule, variability, sensitivity, single, *given), prior, degenerate
 
 

@@ -125,8 +125,9 @@ class MatrixRule:
         The share of a contrast's variance that Monte Carlo error puts in other directions.
     eta
         The learning rate, which a right model's variance ratio equals.
-    absorbed
-        Whether the units' own effects absorb the mean fitted value.
+    levels
+        Like `typical`, for the lopsided rule. There are none if the units' own effects absorb the
+        mean fitted value.
     """
 
     rule: SmallSample
@@ -138,7 +139,7 @@ class MatrixRule:
     scales: Floats
     noise: float
     eta: float
-    absorbed: bool
+    levels: Floats
 
     def applied(self, axes: Floats, estimable: Bools) -> DataCovariance:
         """Apply the rule along its own directions, and then on the `estimable` ones of `axes`.
@@ -157,8 +158,7 @@ class MatrixRule:
             _fitted(self.variability, directions, axes[:, fit], *row)
             for row in zip(*rows, strict=True)
         )
-        levels = self.typical[:, :0] if self.absorbed else self.typical
-        contrasts, at_levels = np.hstack([axes, levels]), self._both(levels)
+        contrasts, at_levels = np.hstack([axes, self.levels]), self._both(self.levels)
         lengths = np.append(np.where(fit, _lengths(own, lopsided), 1), _lengths(*at_levels))
         leans = np.append(lopsided.leans * fit, at_levels[1].leans)
         led = leading(contrasts, np.abs(leans) + np.abs(np.log(lengths)), axes.shape[1])
@@ -228,7 +228,7 @@ class MatrixRule:
         wanted = np.maximum(wanted, floors)
         # A scale rests on as few units as the mean does, whatever its own ratio shows.
         excess = wanted[0] / modelled.clip(MIN_DATA_SHARE)
-        excess = np.maximum(excess, self._typical_ratios.max() * (not self.absorbed)) / self.eta
+        excess = np.maximum(excess, self._level_ratio) / self.eta
         leans = lean(skew, excess, spread_dofs, bend * 1.96 * np.sqrt(wanted[1].clip(0)))
         lengths = lengthening(leans)
         # The prior's part is the same on both sides.
@@ -267,6 +267,10 @@ class MatrixRule:
     @cached_property
     def _typical_ratios(self) -> Floats:
         return self._ratios(self.typical)
+
+    @cached_property
+    def _level_ratio(self) -> float:
+        return float(self._ratios(self.levels).max(initial=0))
 
     def _ratios(self, contrasts: Floats, otherwise: Floats | float = 1.0) -> Floats:
         """The unbiased variance over the model's own, where enough units inform it."""
