@@ -19,11 +19,9 @@ from pymc_robust.engine.target.estimate import Estimate
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.quantities import Quantities, is_continuous
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.budgets import MANY_DRAWS, MIN_DRAWS
+from pymc_robust.numerics.budgets import FEWEST_DRAWS, MANY_DRAWS, MIN_DRAWS
 from pymc_robust.numerics.draws import subset
 from pymc_robust.refusal import listing
-
-FEWEST_CHECKED = 20  # Fewer draws have no interval to check.
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Adjusted:
 
     def judged(self, theta: Floats) -> Self:
         """The statuses that another method's draws of θ earn beside the `estimate`."""
-        if self.estimate is None or len(theta) < FEWEST_CHECKED:
+        if self.estimate is None or len(theta) < FEWEST_DRAWS:
             return self
         quantities = Quantities.of(self.fit, inputs=False)
         # Only the spread is compared: the method's centre is its own.
@@ -80,7 +78,7 @@ class Adjusted:
 
         If they are pooled from `bags`, that is their number and the size of a resample.
         """
-        if len(theta) < FEWEST_CHECKED:
+        if len(theta) < FEWEST_DRAWS:
             return None
         quantities = Quantities.of(self.fit)
         target = _values(quantities, self.theta)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit
 from pymc_robust.model.objective import Doubts, Objective
-from pymc_robust.model.posterior import STORED_TOLERANCE, in_place_of
+from pymc_robust.model.posterior import agree, in_place_of
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import Refusal, quoted
 
@@ -73,13 +73,6 @@ class Derived:
         return _called(str(self.plain.name), self.function, posterior)
 
 
-def agree(first: xr.DataArray, second: xr.DataArray) -> bool:
-    """Whether two arrays have the same values, to the precision of a stored fit."""
-    own, other = (x.values.astype(float) for x in (first, second))
-    slack = STORED_TOLERANCE * np.abs(own[np.isfinite(own)]).max(initial=0)
-    return own.shape == other.shape and np.allclose(own, other, 0, slack, equal_nan=True)
-
-
 def _called(name: str, function: Any, posterior: xr.Dataset) -> xr.DataArray:
     try:
         with np.errstate(all="ignore"):
@@ -130,7 +123,7 @@ def with_derived(fit: Fit, functions: Functions) -> Fit:
             )
     objective = _Extended.of(base, found, fit.posterior.isel(chain=[0], draw=[0]))
     for name, values in objective.constrain(fit.given[:3], [*found]).items():
-        if base.exact and not agree(found[name].plain[0, :3], xr.DataArray(values)):
+        if base.exact and not agree(found[name].plain[0, :3], values):
             raise Refusal(
                 f"The derived `{name}` reads {quoted(found[name].inputs)}, whose stored draws are "
                 "not the model's, as after Bambi's `predict` on other rows. Compute such "

@@ -60,13 +60,15 @@ def _not_reproduced(fit: Fit, names: list[str]) -> list[str]:
     if not names or not set(objective.imputed) <= set(fit.posterior):
         return []
     imputed = {name: fit.draws(name)[some] for name in objective.imputed}
-    stale = []
-    for name, own in objective.constrain(fit.given[some], names, imputed).items():
-        stored, own = fit.draws(name)[some].astype(float), own.astype(float)
-        slack = STORED_TOLERANCE * np.abs(own[np.isfinite(own)]).max(initial=0)
-        if stored.shape != own.shape or not np.allclose(stored, own, 0, slack, equal_nan=True):
-            stale.append(name)
-    return stale
+    found = objective.constrain(fit.given[some], names, imputed)
+    return [name for name, own in found.items() if not agree(own, fit.draws(name)[some])]
+
+
+def agree(first: np.ndarray | xr.DataArray, second: np.ndarray | xr.DataArray) -> bool:
+    """Whether two arrays have the same values, to the precision of a stored fit."""
+    own, other = np.asarray(first, float), np.asarray(second, float)
+    slack = STORED_TOLERANCE * np.abs(own[np.isfinite(own)]).max(initial=0)
+    return own.shape == other.shape and np.allclose(own, other, 0, slack, equal_nan=True)
 
 
 def _imputed(fit: Fit, theta: Floats, rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -13,3 +13,4 @@ SAMPLES_PER_PARAMETER = 5
 FEW_DRAWS, MIN_DRAWS, SOME_DRAWS, MANY_DRAWS = 40, 100, 400, 1000
 STANDARD_ERRORS = 4  # A test allows for this many standard errors of Monte Carlo error.
 SEARCHED_ENTRIES = 100  # A search that takes a pass for each entry of θ tries at most this many.
+FEWEST_DRAWS = 20  # Fewer have no interval to check or to reshape.

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.budgets import FEWEST_DRAWS
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import quadratic
 from pymc_robust.numerics.tails import MATCHED
@@ -13,7 +14,6 @@ from pymc_robust.numerics.tails import MATCHED
 LEAST_LEAN = 0.01  # A smaller one is not worth a pass over the draws.
 LEAST_CORRELATION = 0.15  # An entry of θ that has less may owe it to chance, and does not follow.
 NEARLY_SAME = 0.7  # With this correlation, one contrast has half of another's variance.
-FEWEST_DRAWS = 20  # Fewer have no interval to reshape.
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ NEAREST_SHARE, NEAREST_UNITS, BEYOND = 0.2, 200, 10
 WINDOWS = 10
 # A shape is held as a table over the model's standardised residuals, to this step and this far out.
 GRID_STEP, GRID_END = 0.005, 30
-FEW_DRAWS = 50  # They give a row's scale to a tenth.
+SCALE_DRAWS = 50  # They give a row's scale to a tenth.
 FADING = 2  # A row whose noise is this many times smaller than any fitted row's keeps the model's.
 
 
@@ -130,7 +130,7 @@ class Noise:
         """The draws with the real noise, their `sources`, and each row's mean and noise scale."""
         standard = support.spread(drawn.values, rng)
         # The residuals hold the parameters' error for a row like the fitted ones. The rest is kept.
-        usual = self.leverage * described(standard[:FEW_DRAWS] - drawn.centers[:FEW_DRAWS])[1]
+        usual = self.leverage * described(standard[:SCALE_DRAWS] - drawn.centers[:SCALE_DRAWS])[1]
         held = (usual / drawn.centers.std(axis=0).clip(1e-30)).clip(max=1)
         standard -= drawn.centers * (1 - held)
         means, noises = described(standard)
