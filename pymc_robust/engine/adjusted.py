@@ -102,6 +102,14 @@ class Adjusted:
                 return f"the draws are {words} in {listing(shown)}"
         return None
 
+    def without_own_noise(self) -> Self:
+        """For a method whose own draws do not give each group its own noise."""
+        unchecked = Status.uncorrected("unchecked")
+        caveats = {
+            n: np.where(x == Status.ON_AVERAGE, unchecked, "") for n, x in self.statuses.items()
+        }
+        return replace(self, statuses=self.statuses.limited(Statuses(caveats)))
+
     def as_plain(self) -> Self:
         """The plain draws, which keep their statuses only where they are wide enough already."""
         quantities = Quantities.of(self.fit, inputs=False)

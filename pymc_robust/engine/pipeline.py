@@ -1,5 +1,6 @@
 """The six steps in order, and the choice between a stretch and refits."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -63,6 +64,8 @@ def choose_route(
     except NoStretch as failure:
         # Only derivatives can integrate effects out. Otherwise a failed check discredits them.
         reason, found = failure.reason, found if found and found.problem.integrates else None
+        # The effects' own noise is set about a linear regression, which the check has just failed.
+        found = found and replace(found, problem=replace(found.problem, memberships=None))
     if as_simulator(design):
         raise Refusal(f"{reason} Refits need independent units, and a simulator gives none.")
     if not fit.objective.exact:

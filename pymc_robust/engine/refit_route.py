@@ -83,14 +83,14 @@ class RefitRoute(Route):
         weights = steers / counts[variables]
         theta, left = LastStretch(self.fit.objective, self._gaps, weights, variables).applied(theta)
         statuses = self._statuses(Departure(left.shifts, np.exp(left.widths)))
-        return Adjusted(self.fit, self.units, theta, statuses)
+        return Adjusted(self.fit, self.units, self._finished(theta), statuses)
 
     @override
     def statuses(self) -> Statuses:
         return self._statuses(Departure(0 * self._widths, self._widths**0))
 
     @override
-    def predict(self, values: Floats, names: np.ndarray) -> Prediction:
+    def _predict(self, values: Floats, names: np.ndarray) -> Prediction:
         found = self.target.predict(values, names)
         return found if self.target.narrows else found._replace(width=found.width.clip(1))
 
@@ -114,7 +114,7 @@ class RefitRoute(Route):
         doubts = {own: (caveats == own) * found.width * sd**2 for own in set(caveats) - {""}}
         if isinstance(target, LinearTarget):
             unexplained = 1 - explained * ~lies_along(target.estimate.degenerate, axes)
-            doubts[Status.uncorrected("unsure")] = unexplained * sd**2
+            doubts[self._of_residuals or Status.uncorrected("unsure")] = unexplained * sd**2
         doubts.setdefault(Status.BORROWED, 0 * sd)
         return Propagated(moved, [own @ axes * scale for own in steps], found.dof, doubts)
 
@@ -209,7 +209,9 @@ class RefitRoute(Route):
             used = np.isin(quantities.names, [name, *self.fit.objective.parents(name)]) & smooth
             worst = Status.worst([Status.CORRECTED, *checked[used]])
             checked[~smooth & (quantities.names == name)] = worst
-        caveats = of_refits(self.target, quantities, smooth, self.plain, self.wanted)
+        caveats = of_refits(
+            self.target, quantities, smooth, self.plain, self.wanted, self._on_average
+        )
         return Statuses.of_quantities(quantities, checked).limited(caveats)
 
 

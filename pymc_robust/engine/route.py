@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ import xarray as xr
 
 from pymc_robust.designs.base import Units
 from pymc_robust.engine.adjusted import Adjusted
+from pymc_robust.engine.check.own_noise import check_own_noise
+from pymc_robust.engine.draws.group_effects import with_effects, with_own_noise
 from pymc_robust.engine.status.notes import stretch_notes
 from pymc_robust.engine.status.statuses import Status, Statuses
 from pymc_robust.engine.structure.description import describe
@@ -20,6 +23,7 @@ from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.linalg import DIRECTION_SHARE, power
+from pymc_robust.numerics.ranks import normal_scores
 from pymc_robust.refit.workers import WorkerOptions
 from pymc_robust.refusal import quoted
 
@@ -66,9 +70,9 @@ class Propagated:
 
     def statuses(self, variance: Floats) -> np.ndarray:
         """The statuses of quantities that end with this variance."""
-        parts = np.array([*self.doubts.values()])
-        worst = np.array([*self.doubts], object)[parts.argmax(axis=0)]
-        return np.where(parts.max(axis=0) > DIRECTION_SHARE * variance, worst, Status.CORRECTED)
+        parts, names = np.array([*self.doubts.values()]) / variance, np.array([*self.doubts])
+        large = (names[np.argsort(-own)[: (own > DIRECTION_SHARE).sum()]] for own in parts.T)
+        return np.array([Status.worst([Status.CORRECTED, *map(str, own)]) for own in large], object)
 
 
 class Route(ABC):
@@ -95,7 +99,41 @@ class Route(ABC):
 
     def predict(self, values: Floats, names: np.ndarray) -> Prediction:
         """What `draw` should make of some quantities, given as for `Target.predict`."""
+        found, noise = self._predict(values, names), self.target.own_noise
+        if noise is None:
+            return found
+        z, scores = self.target.regressors[1], normal_scores(values)
+        residuals = scores - z @ np.linalg.lstsq(z, scores)[0]
+        (gained, dof), of_effects = noise.growth(residuals), residuals.var(axis=0) > 1 / 2
+        width = found.width + gained / scores.var(axis=0)
+        return found._replace(width=width, dof=np.where(of_effects, dof, found.dof))
+
+    def _predict(self, values: Floats, names: np.ndarray) -> Prediction:
+        """`predict`, before the pooled effects get their own noise."""
         return self.target.predict(values, names)
+
+    @cached_property
+    def _own_residuals(self) -> Floats | None:
+        return with_own_noise(noise) if (noise := self.target.own_noise) else None
+
+    @cached_property
+    def _on_average(self) -> Bools:
+        """The entries of θ that have their group's own noise, and passed its check."""
+        if (noise := self.target.own_noise) is None or self._own_residuals is None:
+            return np.zeros(self.fit.objective.size, bool)
+        return check_own_noise(noise, self._own_residuals)
+
+    @property
+    def _of_residuals(self) -> str | None:
+        """The status of what the shared parameters leave unexplained, if that is own noise."""
+        noise = self.target.own_noise
+        return Status.ON_AVERAGE if noise and self._on_average[noise.entries].all() else None
+
+    def _finished(self, theta: Floats) -> Floats:
+        """Corrected draws, with any pooled effects given their own noise."""
+        if (noise := self.target.own_noise) is None or self._own_residuals is None:
+            return theta
+        return with_effects(self.fit.objective, noise, self._own_residuals, theta)
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, options: WorkerOptions) -> Adjusted:

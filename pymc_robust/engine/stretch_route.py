@@ -32,6 +32,8 @@ class StretchRoute(Route):
 
     Attributes
     ----------
+    theta
+        The stretched draws, before any pooled effects get their own noise.
     widest
         The largest factor by which a parameter or a fitted value widened.
     edges
@@ -79,11 +81,13 @@ class StretchRoute(Route):
 
     @override
     def draw(self, rng: Any = None, options: Any = None) -> Adjusted:
-        return Adjusted(self.fit, self.units, self.theta, self.statuses(), self.estimate)
+        return Adjusted(
+            self.fit, self.units, self._finished(self.theta), self.statuses(), self.estimate
+        )
 
     @override
     def statuses(self) -> Statuses:
-        fit, caveats = self.fit, of_estimate(self.estimate)
+        fit, caveats = self.fit, of_estimate(self.estimate, self._on_average)
         # The parameters passed their check, or there would be no stretch.
         passed = {p.name for p in fit.objective.parameters}
         statuses = Statuses.uniform(fit, Status.uncorrected("unchecked"))
@@ -101,7 +105,7 @@ class StretchRoute(Route):
         return statuses
 
     @override
-    def predict(self, values: Floats, names: np.ndarray) -> Prediction:
+    def _predict(self, values: Floats, names: np.ndarray) -> Prediction:
         target = self.target.predict(values, names)
         for edge in self.edges:
             # The sandwich knows nothing of an edge, so what depends on one has that edge's ratio.
@@ -125,6 +129,9 @@ class StretchRoute(Route):
         residuals = centred - z @ slopes
         growth = np.sqrt((z @ slopes + shifts).var(axis=0) / (z @ slopes).var(axis=0))
         grown = residuals * (self.target.widened if frame.has_nuisance else growth)
+        if noise := self.target.own_noise:
+            gained = noise.growth(residuals)[0] / residuals.var(axis=0).clip(1e-300)
+            grown = residuals * np.sqrt(1 + gained)
 
         assert estimate.rule is not None
         wanted = quadratic(estimate.estimated_width, slopes)
@@ -136,7 +143,8 @@ class StretchRoute(Route):
         why = (
             "own unit" if local else "discrete" if self.fit.objective.discrete.any() else "few rows"
         )
-        doubts = {Status.uncorrected(why if frame.has_nuisance else "unsure"): grown.var(axis=0)}
+        left = self._of_residuals or Status.uncorrected(why if frame.has_nuisance else "unsure")
+        doubts = {left: grown.var(axis=0)}
         doubts[Status.BORROWED] = must_borrow(dof) * wanted
         for reason in set(caveats.reasons[~caveats.borrowed]) - {"", "long tail"}:
             along = estimate.degenerate @ frame.axes[:, caveats.reasons == reason]
@@ -147,7 +155,7 @@ class StretchRoute(Route):
 
     @override
     def adjusted_sds(self, evaluate: Callable[[Floats], Floats], predicted: Floats) -> Floats:
-        return evaluate(self.theta).std(axis=0, ddof=1)
+        return evaluate(self._finished(self.theta)).std(axis=0, ddof=1)
 
     @override
     def attributes(self, method: str) -> dict[str, Any]:

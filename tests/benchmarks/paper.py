@@ -78,7 +78,7 @@ def calibrated(rng):
 STUDIES = {
     "ratio": (ratio, 1000, "plain, ours, width"),
     "band": (band, 1000, "plain, ours, width; the same for pointwise intervals"),
-    "calibrated": (calibrated, 300, "plain, ours, R's linearisation, width over R's"),
+    "calibrated": (calibrated, 200, "plain, ours, R's linearisation, width over R's"),
 }
 
 if __name__ == "__main__":

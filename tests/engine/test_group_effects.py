@@ -38,7 +38,7 @@ def test_a_missing_random_slope_matches_refitting_without_each_group(centred):
     jackknife = np.std(estimates, axis=0) * 40**0.5
     np.testing.assert_allclose(sd(robust, "b"), jackknife, rtol=0.1)
     assert sd(robust, "b")[1] > 2 * sd(fit, "b")[1]
-    assert robust.attrs["uncorrected"] == "u"
+    assert robust.attrs["uncorrected"] == ""
     assert "effects integrated out" in robust.attrs["repairs"].split(", ")
 
 
@@ -230,9 +230,9 @@ def test_crossed_scales_near_zero_do_not_blow_up(ways):
     before, after = (d.posterior["tau"].quantile(0.95, ["chain", "draw"]) for d in (fit, robust))
     assert (after < 3 * before).all()
     assert (after > 0.9 * before).all()
-    # A unit's own effect is not corrected, and an effect that many units inform is.
+    # A unit's own effect holds on average, and one that many units inform holds by itself.
     for name, way in (("s", 0), ("i", 1)):
-        assert ("single unit" in robust["status"][name].values[0]) == (way in ways)
+        assert ("on average" in robust["status"][name].values[0]) == (way in ways)
 
     # Leaving every width alone is no answer: a slope that varies both ways must be widened.
     y = y + within @ (x * (dummies @ other.normal(size=32)))

@@ -14,23 +14,21 @@ def spread(values):
 
 
 @pytest.mark.parametrize("centred", [True, False])
-def test_a_right_models_group_means_stay_and_their_status_is_said_once(centred):
+def test_a_right_models_group_means_stay_and_hold_on_average(centred):
     rng, group = np.random.default_rng(0), np.repeat(np.arange(8), 60)
     X = np.column_stack([np.ones(480), rng.normal(size=480)])
     y = X @ [1, 0.5] + rng.normal(size=8)[group] + rng.normal(size=480)
     fit = multilevel_draws(X, y, group, rng, centred=centred)
     model = multilevel_model(X, y, group, centred)
-    with pytest.warns(UserWarning, match="Not corrected for 8 independent clusters") as caught:
-        robust = pmr.adjust(fit, model=model, design=pmr.Clustered(group))
-    assert len(caught) == 1
+    robust = pmr.adjust(fit, model=model, design=pmr.Clustered(group))
     assert robust.attrs["correction"] == "stretch"
     before, after = (spread(x.posterior["b"][..., 0] + x.posterior["u"]) for x in (fit, robust))
-    np.testing.assert_allclose(after, before, rtol=0.05)
+    # Sixty rows show a group's own noise to 9%, and it is moderated.
+    np.testing.assert_allclose(after, before, rtol=0.15)
+    assert np.mean(after / before) == pytest.approx(1, abs=0.03)
     assert spread(robust.posterior["tau"]) < 1.3 * spread(fit.posterior["tau"])
     assert (robust["status"]["b"] == "corrected").all()
-    assert set(robust["status"]["u"].values) == {
-        "uncorrected: it belongs to a single unit of the design"
-    }
+    assert set(robust["status"]["u"].values) == {"corrected on average over groups"}
 
 
 @pytest.mark.parametrize("centred", [True, False])
@@ -91,7 +89,7 @@ def test_a_named_deterministic_is_judged_whether_or_not_it_is_stored_or_continuo
         table = pmr.diagnose(fit, design=pmr.Clustered(group), var_names=["first", "rises"]).summary
         with pytest.raises(pmr.Refusal, match="`never` has one value in every draw"):
             pmr.diagnose(fit, design=pmr.Clustered(group), var_names="never")
-    assert table.loc["first", "status"].startswith("uncorrected: it belongs to a single unit")
+    assert table.loc["first", "status"] == "corrected on average over groups"
     assert table.loc["rises", "sd"] == pytest.approx(0.5, abs=0.01)
 
 

@@ -34,11 +34,17 @@ NEAR_CONSTRAINT, LEAST_BEYOND = 2, 0.05
 WELL_INFORMED = 0.5  # The data, and not the prior, have over this share of such a variance.
 
 
-def of_estimate(result: Estimate) -> Statuses:
-    """The caveats on draws that have this estimate as their target."""
-    fit, frame, own = result.problem.fit, result.frame, _of_parameters(result)
+def of_estimate(result: Estimate, on_average: Bools | bool = False) -> Statuses:
+    """The caveats on draws that have this estimate as their target.
+
+    `on_average` has the entries of θ that were given their groups' own noise.
+    """
+    fit, frame = result.problem.fit, result.frame
+    own = np.where(on_average, Status.ON_AVERAGE, _of_parameters(result)).astype(object)
     # The reasons of whole effects come last, and so prevail.
-    others = sorted(set(own) - {""}, key=lambda x: (x not in own[frame.targets], x))
+    others = sorted(
+        set(own) - {""}, key=lambda x: (x != Status.ON_AVERAGE, x not in own[frame.targets], x)
+    )
     theta = subset(fit.theta, FEW_DRAWS)
     statuses, z = Statuses.uniform(fit, ""), frame.coordinates(theta)
     for status in others:
@@ -59,7 +65,12 @@ def of_estimate(result: Estimate) -> Statuses:
 
 
 def of_refits(
-    target: Target, quantities: Quantities, smooth: Bools, plain: Floats, wanted: Prediction
+    target: Target,
+    quantities: Quantities,
+    smooth: Bools,
+    plain: Floats,
+    wanted: Prediction,
+    on_average: Bools,
 ) -> Statuses:
     """The caveats on refits. `plain` and `wanted` describe the `smooth` quantities."""
     fit, objective = target.fit, target.fit.objective
@@ -67,7 +78,7 @@ def of_refits(
     departures = some - np.where(objective.discrete, some[0], fit.theta.mean(axis=0))
     parts = [("support", departures * Edges.of(fit, target.units).found, DIRECTION_SHARE)]
     if isinstance(target, LinearTarget):
-        statuses = of_estimate(target.estimate)
+        statuses = of_estimate(target.estimate, on_average)
     else:
         assert isinstance(target, CurvedTarget)
         own = np.full(len(smooth), "", object)

@@ -1,4 +1,4 @@
-"""Every entry's status: corrected, conservative, borrowed, or uncorrected with its reason."""
+"""Every entry's status: corrected, conservative, on average, borrowed, or uncorrected and why."""
 
 from collections.abc import Collection, Iterable
 from typing import Self
@@ -68,6 +68,7 @@ class Status:
     """The texts that one entry can have, and the sentences that explain them."""
 
     CORRECTED, CONSERVATIVE = "corrected", "conservative"
+    ON_AVERAGE = "corrected on average over groups"
     BORROWED, UNCORRECTED = "borrowed", "uncorrected"
 
     @classmethod
@@ -78,14 +79,15 @@ class Status:
     @classmethod
     def every(cls) -> list[str]:
         """All the statuses, from the best."""
-        return [cls.CORRECTED, cls.CONSERVATIVE, cls.BORROWED, *map(cls.uncorrected, REASONS)]
+        usable = cls.CORRECTED, cls.CONSERVATIVE, cls.ON_AVERAGE, cls.BORROWED
+        return [*usable, *map(cls.uncorrected, REASONS)]
 
     @classmethod
     def worst(cls, statuses: Iterable[str]) -> str:
         """The first of some statuses that is uncorrected, or else the weakest of them."""
-        ranks = {"": -1, cls.CORRECTED: 0, cls.CONSERVATIVE: 1, cls.BORROWED: 2}
+        ranks = {"": -1, cls.CORRECTED: 0, cls.CONSERVATIVE: 1, cls.ON_AVERAGE: 2, cls.BORROWED: 3}
         return max(
-            statuses, key=lambda own: ranks.get(own, 3), default=cls.uncorrected("unchecked")
+            statuses, key=lambda own: ranks.get(own, 4), default=cls.uncorrected("unchecked")
         )
 
     @staticmethod

@@ -1,7 +1,7 @@
 """What is to be corrected: the design's units, and the parameters that they inform together."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -16,7 +16,7 @@ from pymc_robust.engine.structure.effects import integrated_locals
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import Names
-from pymc_robust.model.structure import Locals
+from pymc_robust.model.structure import Locals, Memberships
 from pymc_robust.model.units import read_units
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.budgets import MAX_PARAMETERS, SAMPLES_PER_PARAMETER
@@ -56,6 +56,8 @@ class Problem:
         Which entries of θ the user asked for. By default, all.
     pooled
         The entries of θ that are integrated out because they are pooled effects.
+    memberships
+        Which of the `integrated_effects` each term uses, if they are to get their own noise.
     simulated
         Under a simulator, the gradients at θ of new data sets. Those are then the units.
     repairs
@@ -70,6 +72,7 @@ class Problem:
     reported: Ints
     named: Bools
     pooled: Bools
+    memberships: Memberships | None = None
     simulated: Callable[[Floats], Floats] | None = None
     repairs: set[Repair] = field(default_factory=set)
 
@@ -122,6 +125,7 @@ class Problem:
         _check_size(problem)
         if scope == "all":
             problem.check_residual_dof()
+            problem = replace(problem, memberships=_memberships(problem))
         _check_separate(problem)
         return problem
 
@@ -146,6 +150,12 @@ class Problem:
         return any(own.entries.any() for own in self.locals)
 
     @property
+    def integrated_effects(self) -> Bools:
+        """The entries of θ that are integrated out as group effects, and that the data inform."""
+        found = np.any([self.pooled, *(own.unit >= 0 for own in self.locals)], axis=0)
+        return found & ~self.objective.discrete
+
+    @property
     def blocks(self) -> Ints:
         """A number for each target, shared by those that act through one predictor."""
         return self._blocks[0]
@@ -165,6 +175,11 @@ class Problem:
             own = pooling[p.where]
             pooling[p.where] = own.any() if p.shown else own & (p.constrained or p.size == 1)
         return pooling[self.targets]
+
+    @property
+    def other_predictors(self) -> Bools:
+        """Which targets, such as the noise's scale, act apart from the effects and their prior."""
+        return ~np.isin(*self._blocks) & ~self.hyperparameters
 
     @cached_property
     def _blocks(self) -> tuple[Ints, Ints]:
@@ -219,8 +234,14 @@ def _shared_targets(
 
     Pooled effects that few units inform form a funnel with their scale, which no quadratic
     describes. The rest allow an exact jackknife, so they stay, unless they are many and unnamed.
+    Where the units are rows, `adjust` gives all of them their groups' own noise instead.
     """
     structure, targets = fit.structure, shared.copy()
+    if scope == "all" and units.single_terms:
+        own = np.zeros(len(shared), bool)
+        for p in structure.pooled:
+            own[p.where] = shared[p.where]
+        targets &= ~own if structure.memberships(own) else True
     few = min(MOST_UNNAMED, len(fit.theta) // SAMPLES_PER_PARAMETER) if named.any() else np.inf
     effects = [p for p in structure.effects if shared[p.where].any()]
     for p in effects:
@@ -236,6 +257,15 @@ def _shared_targets(
         if targets.sum() > few:
             targets[p.where] &= named[p.where]
     return targets if targets.sum() <= few else targets & named, pooled
+
+
+def _memberships(problem: Problem) -> Memberships | None:
+    units, entries = problem.units, problem.integrated_effects
+    # Under a kernel, the design itself says that a group's rows depend on one another.
+    near = units.separate is None and any(own.kernel for own in units.groupings)
+    if near or (entries & problem.fixed).any():
+        return None
+    return problem.fit.structure.memberships(entries)
 
 
 def _check_size(problem: Problem) -> None:

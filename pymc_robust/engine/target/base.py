@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from pymc_robust.designs.base import Units
+from pymc_robust.engine.target.own_noise import OwnNoise
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Floats, Ints
@@ -42,6 +43,11 @@ class Target(ABC):
     """
 
     narrows: ClassVar[bool]
+
+    @property
+    def own_noise(self) -> OwnNoise | None:
+        """What the pooled effects gain, beyond `predict`, from their groups' own noise."""
+        return None
 
     @property
     @abstractmethod

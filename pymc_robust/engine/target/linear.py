@@ -10,6 +10,7 @@ from pymc_robust.designs.base import Units
 from pymc_robust.designs.small_sample import MIN_DATA_SHARE, must_borrow
 from pymc_robust.engine.target.base import Summed, Target
 from pymc_robust.engine.target.estimate import Estimate
+from pymc_robust.engine.target.own_noise import OwnNoise
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Floats, Ints
@@ -23,7 +24,7 @@ class LinearTarget(Target):
     Attributes
     ----------
     widened
-        The factor by which the group effects should widen.
+        The factor by which the group effects should widen, if they have no `own_noise`.
     """
 
     narrows = True
@@ -40,6 +41,11 @@ class LinearTarget(Target):
     @override
     def units(self) -> Units:
         return self.estimate.problem.units
+
+    @cached_property
+    def own_noise(self) -> OwnNoise | None:
+        """As in `Target`."""
+        return OwnNoise.of(self.estimate.problem)
 
     @cached_property
     def regressors(self) -> tuple[Ints, Floats]:
@@ -68,7 +74,7 @@ class LinearTarget(Target):
             for matrix in (result.covariance, result.width)
         )
         effects = explained * ((result.own_unit.T @ axes) ** 2).sum(axis=0)
-        effects += (1 - explained) * result.frame.has_nuisance
+        effects += (1 - explained) * (result.frame.has_nuisance and not self.own_noise)
         few, lent = must_borrow(found.dof), np.ones(len(share))
         if result.rule and few.any():
             # The whole variance of what one unit informs is borrowed.

@@ -99,8 +99,8 @@ def adjust(
     -------
     DataTree
         `posterior` has the adjusted draws, and `unadjusted` the originals. `status` says of every
-        entry of every variable whether it is "corrected", "conservative", "borrowed" or
-        "uncorrected", and why. `dof` has each one's degrees of freedom.
+        entry of every variable whether it is "corrected", "conservative", "corrected on average
+        over groups", "borrowed" or "uncorrected", and why. `dof` has its degrees of freedom.
         `attrs["correction"]` is "stretch" or "refit". After a stretch, `adjustment` has the
         `sandwich`, with the stretch as `matrix`. Groups that were computed from the original draws,
         such as `log_likelihood` and `posterior_predictive`, are left out.

@@ -108,6 +108,7 @@ def sample_bagged(
         job = _job(objective, design, float(resample_size), rng)
         pilot = Fit.of_chains(objective, job.pilot.theta[None], names)
         reference = choose_route(pilot, design, None, random_seed=rng).draw(rng, options)
+        reference = reference.without_own_noise()
     shares = [len(part) for part in np.array_split(np.arange(draws), bags)]
     with Workers(job, *options) as workers:
         finished = workers.map(list(zip(seeds(rng, bags), shares, strict=True)), "Bags")

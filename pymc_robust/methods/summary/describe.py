@@ -25,6 +25,10 @@ WAYS = {
 }
 CAVEATS = {
     "conservative": "are wider than they need be",
+    Status.ON_AVERAGE: (
+        "allow for each group's own noise (Smyth, 2004), assume that rows are independent given "
+        "their group's effect, and cover on average over the groups"
+    ),
     "borrowed": (
         "rest on too few units, so their width assumes that the model is no further off for those "
         "units than for the others"

@@ -17,6 +17,7 @@ MOST_ROWS, ROW_HEIGHT = 200, 0.28  # The height is in inches.
 MARKS = {
     "corrected": ("C0", "o"),
     "conservative": ("C2", "s"),
+    "corrected on average over groups": ("C4", "^"),
     "borrowed": ("C1", "D"),
     "uncorrected": ("C3", "X"),
     "adjusted": ("C0", "o"),  # For a result that was saved with no statuses.
@@ -58,5 +59,5 @@ def plot_intervals(robust: xr.DataTree, var_names: Names = None, **kwargs: Any) 
             axes.axvline(0, color="0.3", linewidth=0.8, zorder=0)
         axes.set_yticks(places, table.index)
         axes.set(ylim=(len(table) - 0.3, -0.7), xlabel=table.index.name)
-        axes.figure.legend(loc="outside upper center", ncols=len(MARKS), frameon=False)
+        axes.figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return plot

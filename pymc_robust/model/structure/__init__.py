@@ -15,11 +15,12 @@ from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import Parameter
 from pymc_robust.model.structure import effects, hierarchy, locals, predictors, scalings
 from pymc_robust.model.structure.locals import Locals
+from pymc_robust.model.structure.memberships import Memberships
 from pymc_robust.model.structure.scalings import Scalings
 from pymc_robust.model.structure.weak_priors import Information
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 
-__all__ = ["Locals", "Structure"]
+__all__ = ["Locals", "Memberships", "Structure"]
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,13 @@ class Structure:
             if (few or self._information.is_weak_for(entries)) and not self.pooling([p]).any():
                 found |= entries
         return found
+
+    def memberships(self, entries: Bools) -> Memberships | None:
+        """Which of some effects each term uses, if their groups' rows can show their own noise."""
+        objective, used = self.objective, self.objective.parameters_in(entries)
+        if not objective.exact or objective.rows.has("loss") or not {*used} & {*self.effects}:
+            return None
+        return Memberships.find(objective, self.points, entries)
 
     def linked_by_prior(self, own: Locals) -> list[Parameter]:
         """The variables whose prior links one unit's entries to another's, as a field's does."""
