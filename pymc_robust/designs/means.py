@@ -53,12 +53,13 @@ class MeanSteps:
         dof = np.where(alone, 1, np.minimum(dof, units.dof))
         return cls(units, [own / np.sqrt(bias) for own in steps], dof)
 
-    def covariance(self, steps: Sequence[Floats]) -> Floats:
-        """The design's sum of some steps. A variance that has cancelled gets a floor."""
-        found, pairs = self.units.covariance(steps), zip(self.units.groupings, steps, strict=True)
-        ways = np.mean([g.copies @ own**2 for g, own in pairs if g.sign > 0], axis=0)
-        least = np.where(np.diag(found) < 0, 1, LEAST_MULTIWAY * (len(steps) > 1)) * ways
-        return found + np.diag((least - np.diag(found)).clip(0))
+
+def floored_covariance(units: Units, steps: Sequence[Floats]) -> Floats:
+    """The design's sum of some steps. A variance that has cancelled gets a floor."""
+    found, pairs = units.covariance(steps), zip(units.groupings, steps, strict=True)
+    ways = np.mean([g.copies @ own**2 for g, own in pairs if g.sign > 0], axis=0)
+    least = np.where(np.diag(found) < 0, 1, LEAST_MULTIWAY * (len(steps) > 1)) * ways
+    return found + np.diag((least - np.diag(found)).clip(0))
 
 
 def _dense(matrix: Any) -> Floats:

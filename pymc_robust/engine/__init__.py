@@ -21,6 +21,7 @@ Computational and Graphical Statistics 23.
 from pymc_robust.engine.adjusted import Adjusted
 from pymc_robust.engine.check.departure import Departure
 from pymc_robust.engine.draws.resamples import Widening
+from pymc_robust.engine.influence.sources import Source
 from pymc_robust.engine.pipeline import Method, choose_route, estimate, prepare, stretch_if_normal
 from pymc_robust.engine.refusals import EtaTooSmall, NoStretch
 from pymc_robust.engine.route import Route
@@ -38,6 +39,7 @@ __all__ = [
     "NoStretch",
     "Problem",
     "Route",
+    "Source",
     "Status",
     "Statuses",
     "StretchRoute",

@@ -15,7 +15,8 @@ from pymc_robust.engine.draws.last_stretch import Gaps, LastStretch
 from pymc_robust.engine.draws.refits import refitted_draws
 from pymc_robust.engine.draws.stretch import stretched
 from pymc_robust.engine.influence.covariances import Covariances
-from pymc_robust.engine.route import Propagated, Route
+from pymc_robust.engine.influence.sources import Source
+from pymc_robust.engine.route import Route
 from pymc_robust.engine.status.rules import WELL_INFORMED, of_prediction, of_refits
 from pymc_robust.engine.status.statuses import Status, Statuses
 from pymc_robust.engine.target.base import Target
@@ -95,7 +96,7 @@ class RefitRoute(Route):
         return found if self.target.narrows else found._replace(width=found.width.clip(1))
 
     @override
-    def propagate(self, values: Floats) -> Propagated:
+    def moved(self, values: Floats) -> tuple[Floats, Source]:
         target, center, sd = self.target, values.mean(axis=0), values.std(axis=0)
         standard, draws = (values - center) / sd, target.regressors[0]
         # The principal components are widened first, so that contrasts are too.
@@ -115,8 +116,8 @@ class RefitRoute(Route):
         if isinstance(target, LinearTarget):
             unexplained = 1 - explained * ~lies_along(target.estimate.degenerate, axes)
             doubts[self._of_residuals or Status.uncorrected("unsure")] = unexplained * sd**2
-        doubts.setdefault(Status.BORROWED, 0 * sd)
-        return Propagated(moved, [own @ axes * scale for own in steps], found.dof, doubts)
+        steps = [own @ axes * scale for own in steps]
+        return moved, Source(steps, found.dof, doubts)
 
     @override
     def adjusted_sds(self, evaluate: Callable[[Floats], Floats], predicted: Floats) -> Floats:

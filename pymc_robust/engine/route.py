@@ -1,8 +1,7 @@
 """What the two routes to corrected draws have in common. `choose_route` gives one of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +12,10 @@ from pymc_robust.designs.base import Units
 from pymc_robust.engine.adjusted import Adjusted
 from pymc_robust.engine.check.own_noise import check_own_noise
 from pymc_robust.engine.draws.group_effects import with_effects, with_own_noise
+from pymc_robust.engine.draws.sources import with_sources
+from pymc_robust.engine.influence.sources import Source
 from pymc_robust.engine.status.notes import stretch_notes
+from pymc_robust.engine.status.rules import dominant
 from pymc_robust.engine.status.statuses import Status, Statuses
 from pymc_robust.engine.structure.description import describe
 from pymc_robust.engine.target.base import Target
@@ -22,7 +24,7 @@ from pymc_robust.engine.target.linear import LinearTarget
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Bools, Floats
-from pymc_robust.numerics.linalg import DIRECTION_SHARE, power
+from pymc_robust.numerics.linalg import power
 from pymc_robust.numerics.ranks import normal_scores
 from pymc_robust.refit.workers import WorkerOptions
 from pymc_robust.refusal import quoted
@@ -48,31 +50,12 @@ class Evidence(NamedTuple):
     notes: list[str]
 
 
-@dataclass(frozen=True)
-class Propagated:
-    """Some quantities that the model does not define, corrected. Each array has one column each.
+class Propagated(NamedTuple):
+    """Some quantities that the model does not define, corrected. Each array has one column each."""
 
-    Attributes
-    ----------
-    moved
-        The adjusted draws.
-    steps
-        For each of the design's groupings, its units' influence. The design's sum of these is the
-        data's part of the variance of `moved`.
-    doubts
-        For each status but "corrected", the part of the variance that it applies to.
-    """
-
-    moved: Floats
-    steps: list[Floats]
+    draws: Floats
+    statuses: np.ndarray
     dof: Floats
-    doubts: dict[str, Floats]
-
-    def statuses(self, variance: Floats) -> np.ndarray:
-        """The statuses of quantities that end with this variance."""
-        parts, names = np.array([*self.doubts.values()]) / variance, np.array([*self.doubts])
-        large = (names[np.argsort(-own)[: (own > DIRECTION_SHARE).sum()]] for own in parts.T)
-        return np.array([Status.worst([Status.CORRECTED, *map(str, own)]) for own in large], object)
 
 
 class Route(ABC):
@@ -144,8 +127,21 @@ class Route(ABC):
         """The statuses as far as they are known before `draw`."""
 
     @abstractmethod
-    def propagate(self, values: Floats) -> Propagated:
-        """Correct quantities (columns) that are given at each of the plain draws, with no refit."""
+    def moved(self, values: Floats) -> tuple[Floats, Source]:
+        """Correct quantities (columns) that are given at each of the plain draws, with no refit.
+
+        Also gives their influence through the parameters. The design's sum of its steps is the
+        data's part of their variance.
+        """
+
+    def propagate(
+        self, values: Floats, sources: Sequence[Source], rng: np.random.Generator
+    ) -> Propagated:
+        """As `moved`, for quantities on which the units have further `sources` of influence."""
+        moved, through = self.moved(values)
+        drawn, dof = with_sources(moved, through, sources, self.units, rng)
+        doubts = [own.doubts for own in (through, *sources)]
+        return Propagated(drawn, dominant(doubts, drawn.var(axis=0)), dof)
 
     @abstractmethod
     def adjusted_sds(self, evaluate: Callable[[Floats], Floats], predicted: Floats) -> Floats:

@@ -13,8 +13,9 @@ from pymc_robust.engine.check.stretch import check_derived, check_stretch
 from pymc_robust.engine.draws.edges import Edge, Edges
 from pymc_robust.engine.draws.group_effects import widen_effects
 from pymc_robust.engine.draws.stretch import stretch_matrix, stretched_draws
+from pymc_robust.engine.influence.sources import Source
 from pymc_robust.engine.repairs import Repair
-from pymc_robust.engine.route import Propagated, Route
+from pymc_robust.engine.route import Route
 from pymc_robust.engine.status.rules import of_estimate
 from pymc_robust.engine.status.statuses import Status, Statuses
 from pymc_robust.engine.target.estimate import SQUARE, Estimate
@@ -120,7 +121,7 @@ class StretchRoute(Route):
         return target
 
     @override
-    def propagate(self, values: Floats) -> Propagated:
+    def moved(self, values: Floats) -> tuple[Floats, Source]:
         estimate, centred = self.estimate, values - values.mean(axis=0)
         frame, z, caveats = estimate.frame, self.target.regressors[1], estimate.caveats
         slopes = np.linalg.lstsq(z, centred)[0]
@@ -151,7 +152,7 @@ class StretchRoute(Route):
             part = np.square(normalised(along.T) @ slopes).max(axis=0)
             key = Status.uncorrected(reason)
             doubts[key] = doubts.get(key, 0) + part
-        return Propagated(values + shifts + grown - residuals, steps, dof, doubts)
+        return values + shifts + grown - residuals, Source(steps, dof, doubts)
 
     @override
     def adjusted_sds(self, evaluate: Callable[[Floats], Floats], predicted: Floats) -> Floats:

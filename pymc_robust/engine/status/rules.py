@@ -4,6 +4,8 @@ Parameters get theirs from the target. A Deterministic gets that of any paramete
 enough of its variance. An entry with no caveat has empty text.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import xarray as xr
 
@@ -119,6 +121,14 @@ def of_prediction(target: Target, values: Floats, found: Prediction) -> np.ndarr
             own[alone] = Status.uncorrected("few units")
         own[lies_along(target.own_unit, axes * explained**0.5)] = Status.uncorrected("own unit")
     return own
+
+
+def dominant(doubts: Iterable[dict[str, Floats]], variances: Floats) -> np.ndarray:
+    """For each quantity, the worst status that applies to enough of its variance."""
+    pairs = [(Status.CORRECTED, variances), *(pair for own in doubts for pair in own.items())]
+    names, shares = [name for name, _ in pairs], np.array([x for _, x in pairs]) / variances
+    large = (np.argsort(-own)[: (own > DIRECTION_SHARE).sum()] for own in shares.T)
+    return np.array([Status.worst(names[at] for at in own) for own in large], object)
 
 
 def not_finite(fit: Fit, posterior: xr.Dataset) -> Statuses:

@@ -5,6 +5,5 @@ only the first. So each unit's own deviation from the average is added to its in
 parameters, and the design sums the two together.
 
 Read `average.py` first. `population.py` lines a quantity up with the data's rows, and
-`subgroups.py` splits those. The engine gives the parameters' part, and `sampling.py` adds the
-sample's.
+`subgroups.py` splits those. The deviations go to the engine as a `Source` of influence.
 """

@@ -13,10 +13,8 @@ from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds, Interval
 from pymc_robust.designs import Design
 from pymc_robust.designs.means import MeanSteps
-from pymc_robust.designs.small_sample import must_borrow
-from pymc_robust.engine import Route, Status, Statuses, choose_route
+from pymc_robust.engine import Route, Source, Status, Statuses, choose_route
 from pymc_robust.methods.average.population import Population
-from pymc_robust.methods.average.sampling import with_sampling
 from pymc_robust.model.derived import Derived, Functions
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit
 from pymc_robust.model.parameters import Names
@@ -142,15 +140,10 @@ def _corrected(
     slopes = np.ptp(scale.forward(plain.mean(axis=0) + [-step / 2, step / 2]), axis=0) / step
     shares = scipy.sparse.hstack([part.shares for part in parts])
     deviations = scipy.sparse.hstack([part.deviations for part in parts])
-    sampling = MeanSteps.of(route.units, shares, deviations)
-    through = route.propagate(scale.forward(plain))
-    drawn = with_sampling(through.moved, through.steps, sampling, slopes, rng)
-    statuses = through.statuses(drawn.var(axis=0)).astype(object)
-    statuses[must_borrow(sampling.dof)] = Status.uncorrected("few units")
-    sizes = np.array([through.moved.var(axis=0), (drawn - through.moved).var(axis=0)])
-    # Both parts come from the same units, so their degrees of freedom do not add up.
-    dof = sizes.sum(axis=0) / (sizes / [through.dof, sampling.dof]).sum(axis=0).clip(1e-300)
-    return scale.backward(drawn), statuses, dof
+    means = MeanSteps.of(route.units, shares, deviations)
+    sampling = Source.of_means(means, Status.uncorrected("few units"))
+    found = route.propagate(scale.forward(plain), [sampling.scaled(slopes)], rng)
+    return scale.backward(found.draws), found.statuses, found.dof
 
 
 def _derived(own: Derived, groups: dict[str, xr.Dataset]) -> dict[str, xr.DataArray]:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from pymc_robust.backends.draws.log_likelihood import named_dims
 from pymc_robust.designs import Design, Independent
-from pymc_robust.designs.means import MeanSteps
+from pymc_robust.designs.means import MeanSteps, floored_covariance
 from pymc_robust.designs.rows import Block, Rows
 from pymc_robust.designs.small_sample import check_dof
 from pymc_robust.methods.compare.scores import pointwise_scores
@@ -73,7 +73,7 @@ def compare(
     count, values = len(table), np.hstack([scores, scores - scores[:, :1]])
     mean = _errors(results, next(iter(pointwise.values())), values, design)
     check_dof((units := mean.units).dof, units.description)
-    covariance, dof = mean.covariance(mean.unbiased), mean.dof[count:]
+    covariance, dof = floored_covariance(mean.units, mean.unbiased), mean.dof[count:]
     se, dse = np.split(np.sqrt(np.diag(covariance)), 2)
     gaps = values[:, count:].sum(axis=0)
     # Resampled totals are near normal. Drawing them so serves every design, with t's tails.
