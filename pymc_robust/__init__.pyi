@@ -1,4 +1,5 @@
 from . import rates
+from .backends.stage import Stage
 from .designs import Clustered, Design, Dyadic, Independent, Serial, Simulator, Spatial, Survey
 from .likelihoods import composite, losses
 from .likelihoods.composite_likelihood import Composite
@@ -29,6 +30,7 @@ from .methods.loo.result import TemperedLOO
 from .methods.martingale.density import sample_martingale_density
 from .methods.martingale.parametric import sample_martingale
 from .methods.outliers.downweight import downweight_outliers
+from .methods.pool.pool import pool
 from .methods.predictive.sample import sample_predictive
 from .methods.rates.calibrated import sample_calibrated
 from .methods.rates.learning_rate import learning_rate
@@ -58,6 +60,7 @@ __all__ = [
     "Serial",
     "Simulator",
     "Spatial",
+    "Stage",
     "Survey",
     "TemperedLOO",
     "adjust",
@@ -83,6 +86,7 @@ __all__ = [
     "plot_influence",
     "plot_intervals",
     "plot_learning_rate",
+    "pool",
     "rates",
     "sample_bagged",
     "sample_bootstrap",

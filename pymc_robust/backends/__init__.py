@@ -50,7 +50,9 @@ def read_fit(
         return fit_of(model, idata, posterior, posterior)
     from pymc_robust.backends.pymc.fit import conditioned, read_pymc_fit
 
-    fit = conditioned(read_pymc_fit(idata, model, likelihood, discrete=True), design)
+    fit = conditioned(
+        read_pymc_fit(idata, model, likelihood, discrete=True, correcting=True), design
+    )
     if as_simulator(design) or fit.objective.graph.has_derivatives():
         return fit
     return without_gradient(fit, design)

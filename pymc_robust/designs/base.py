@@ -67,7 +67,7 @@ class Grouping:
     @cached_property
     def _is_identity(self) -> bool:
         single = self.merged is None and (self.copies == 1).all()
-        return bool(single and np.array_equal(self.index, np.arange(len(self.index))))
+        return bool(single and np.array_equal(self.index, np.arange(len(self))))
 
     @property
     def weights(self) -> Kernel:
@@ -204,6 +204,17 @@ class Design(ABC):
                 "`pmr.Clustered` with one set of clusters that are large enough to be independent."
             )
         return Exchangeable(grouping.copies, units.dof)
+
+
+@dataclass(frozen=True)
+class Known(Design):
+    """A design that has been resolved already."""
+
+    known: Units
+
+    def units(self, rows: Rows) -> Units:
+        """Those units."""
+        return self.known
 
 
 def group(rows: Rows, codes: Ints, labels: pd.Index) -> Grouping:

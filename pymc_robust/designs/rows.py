@@ -14,7 +14,7 @@ from pymc_robust.designs.labels import is_missing, numbered
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.refusal import Refusal, listing, quoted
 
-type Kind = Literal["density", "loss", "composite", "downweighted"]
+type Kind = Literal["density", "loss", "composite", "downweighted", "moments"]
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,8 @@ class Rows:
     weight_unit
         What a `weight` of 1 was on the user's own scale, before they were scaled to mean 1. It is
         None with no model, where that scale is not known.
+    others
+        The variables of an analysis's other stages, which `{variable: labels}` may name too.
     """
 
     blocks: tuple[Block, ...]
@@ -106,6 +108,7 @@ class Rows:
     complete: Bools | None = None
     indexes: Mapping[Any, Any] = field(default_factory=dict)
     weight_unit: float | None = 1.0
+    others: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -126,9 +129,9 @@ class Rows:
         ends = np.cumsum([len(block.present) for block in self.blocks])
         return [slice(e - len(b.present), e) for b, e in zip(self.blocks, ends, strict=True)]
 
-    def has(self, kind: Kind) -> bool:
-        """Whether any variable's terms are of this kind."""
-        return any(block.kind == kind for block in self.blocks)
+    def has(self, *kinds: Kind) -> bool:
+        """Whether any variable's terms are of one of these kinds."""
+        return any(block.kind in kinds for block in self.blocks)
 
     def refuse_joint(self, action: str) -> None:
         """Refuse an action on single rows, where each row also enters the later rows' terms."""
@@ -177,7 +180,7 @@ class Rows:
         """One column for each block, from one array for all or from `{variable: array}`."""
         names = [block.name for block in self.blocks]
         if isinstance(values, Mapping):
-            if set(values) != set(names):
+            if not {*names} <= {*values} <= {*names, *self.others}:
                 raise Refusal(
                     f"The {role} are given for {quoted(values)}, but the data are {quoted(names)}. "
                     "Give an entry for each of those, or pick the data with `likelihood=`."

@@ -125,7 +125,8 @@ class Adjusted:
     def report(self, posterior: xr.Dataset) -> tuple[xr.Dataset, dict[str, str]]:
         """Warn of what a posterior has uncorrected. Give its `status` group, and attrs to match."""
         statuses = self.statuses.only(posterior).limited(not_finite(self.fit, posterior))
-        estimate = self.estimate
+        # The estimate names single entries, but does not know what an earlier fit has borrowed.
+        estimate = None if self.estimate and self.estimate.carried else self.estimate
         attrs = {"kept": "", "borrowed": ", ".join(statuses.having(Status.BORROWED))}
         if estimate:
             attrs = {key: estimate.attributes("")[key] for key in attrs}

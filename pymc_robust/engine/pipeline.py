@@ -1,21 +1,26 @@
 """The six steps in order, and the choice between a stretch and refits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
-from pymc_robust.designs.base import Design
+from pymc_robust.backends.stage import Given, read_stages
+from pymc_robust.designs.base import Design, Known
 from pymc_robust.designs.simulator import DesignOrSimulator, as_simulator
+from pymc_robust.designs.stages import shared_units
 from pymc_robust.engine.adjusted import Adjusted
 from pymc_robust.engine.draws.group_effects import widen_effects
 from pymc_robust.engine.influence.covariances import Covariances
+from pymc_robust.engine.influence.earlier import Earlier
 from pymc_robust.engine.influence.expansion import measure_influence
 from pymc_robust.engine.influence.simulated import with_simulator
 from pymc_robust.engine.influence.variational import is_variational, with_full_covariance
 from pymc_robust.engine.refit_route import RefitRoute
 from pymc_robust.engine.refusals import NoStretch
 from pymc_robust.engine.route import Route
+from pymc_robust.engine.stages import as_earlier
 from pymc_robust.engine.stretch_route import StretchRoute
 from pymc_robust.engine.structure.discrete import check_discrete
 from pymc_robust.engine.structure.effects import own_effects
@@ -29,6 +34,7 @@ from pymc_robust.engine.target.several_ways import at_least_each_way
 from pymc_robust.model.centring import centred
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
+from pymc_robust.model.units import check_design, read_units
 from pymc_robust.numerics.arrays import Seed, generator
 from pymc_robust.numerics.draws import NEAR_NORMAL_SKEW, skewness
 from pymc_robust.refusal import Refusal, quoted
@@ -43,6 +49,7 @@ def choose_route(
     method: Method = "auto",
     variational: bool = False,
     random_seed: Seed = 0,
+    given: Given = None,
 ) -> Route:
     """Stretch the draws if that passes its check, and otherwise prepare to refit.
 
@@ -53,10 +60,17 @@ def choose_route(
         raise Refusal(f'`method` must be "auto", "stretch" or "refit", but got {method!r}.')
     if var_names is not None:
         fit.objective.entries(var_names)
+    design, earlier = _with_stages(fit, design, given, random_seed)
     fit, found = prepare(fit, design), None
     try:
         found = estimate(
-            fit, design, var_names, scope="all", variational=variational, random_seed=random_seed
+            fit,
+            design,
+            var_names,
+            scope="all",
+            variational=variational,
+            random_seed=random_seed,
+            earlier=earlier,
         )
         stretch, reason = StretchRoute.of(found), 'You asked for `method="refit"`.'
         if method != "refit":
@@ -70,6 +84,8 @@ def choose_route(
         raise Refusal(f"{reason} Refits need independent units, and a simulator gives none.")
     if not fit.objective.exact:
         raise Refusal(f"{reason} Refits need a PyMC model that has a gradient, as `model=`.")
+    if fit.objective.rows.has("moments"):
+        raise Refusal(f"{reason} Refits would have to tilt the rows of a `Moments` variable again.")
     if is_variational(fit, variational):
         raise Refusal(f"{reason} Refits need the exact posterior, so fit it with `pm.sample`.")
     if method == "stretch":
@@ -78,7 +94,25 @@ def choose_route(
     if found:
         return RefitRoute.of(LinearTarget(found, widen_effects(found)[1]), reason)
     influence = Covariances.of(fit, generator(random_seed))
-    return RefitRoute.of(CurvedTarget.of(fit, units, local, influence), reason)
+    return RefitRoute.of(CurvedTarget.of(fit, units, local, influence, earlier), reason)
+
+
+def _with_stages(
+    fit: Fit, design: DesignOrSimulator, given: Given, random_seed: Seed
+) -> tuple[DesignOrSimulator, list[Earlier]]:
+    """The design over all the stages' rows, and each earlier fit's influence under it."""
+    if not (stages := read_stages(given, fit)):
+        return design, []
+    check_design(design)
+    fits = [fit, *(stage.fit for stage in stages)]
+    for own in fits if design is None else ():
+        own.refuse_dropped(design)
+        read_units(own.structure, design)
+    rows, along = [own.objective.rows for own in fits], [stage.along_rows for stage in stages]
+    last, *others = map(Known, shared_units(cast(Design | None, design), rows, along))
+    pairs = zip(stages, others, strict=True)
+    routes = (choose_route(x.fit, own, None, random_seed=random_seed) for x, own in pairs)
+    return last, [*map(as_earlier, stages, routes)]
 
 
 def stretch_if_normal(fit: Fit, design: Design | None) -> Adjusted:
@@ -109,6 +143,7 @@ def estimate(
     needs_centre: bool = False,
     variational: bool = False,
     random_seed: Seed = 0,
+    earlier: Sequence[Earlier] = (),
 ) -> Estimate:
     """Steps 1 to 3 of a stretch: the structure, the units' influence and the target.
 
@@ -118,6 +153,8 @@ def estimate(
     """
     fit = with_full_covariance(fit, design, variational)
     problem = Problem.of(fit, design, var_names, joint=at_mle, scope=scope)
+    if earlier:  # An earlier fit's error would reach each group's effect too.
+        problem = replace(problem, memberships=None)
     if simulator := as_simulator(design):
         if simulator.statistic:
             return matched_target(problem, simulator, at_mle, generator(random_seed))
@@ -130,10 +167,16 @@ def estimate(
         needs_centre=needs_centre or undo_tempering,
         undo_tempering=undo_tempering,
     )
-    found = sandwich_target(problem, influence, at_mle, jackknife, lopsided)
+    found = sandwich_target(problem, influence, at_mle, jackknife, lopsided, earlier)
     return at_least_each_way(
         found,
-        lambda way: estimate(
-            fit, way, var_names, scope=scope, lopsided=lopsided, needs_centre=needs_centre
+        lambda way, own: estimate(
+            fit,
+            way,
+            var_names,
+            scope=scope,
+            lopsided=lopsided,
+            needs_centre=needs_centre,
+            earlier=own,
         ),
     )

@@ -125,7 +125,7 @@ class RefitRoute(Route):
 
     @override
     def attributes(self, method: str) -> dict[str, Any]:
-        own = {"correction": self.name, "reason": self.reason}
+        own = {"correction": self.name, "reason": self.reason, "given": ", ".join(self.given)}
         if isinstance(self.target, LinearTarget):
             return self.target.estimate.attributes(method) | own
         return stamp(
@@ -213,7 +213,7 @@ class RefitRoute(Route):
         caveats = of_refits(
             self.target, quantities, smooth, self.plain, self.wanted, self._on_average
         )
-        return Statuses.of_quantities(quantities, checked).limited(caveats)
+        return self._after_stages(Statuses.of_quantities(quantities, checked).limited(caveats))
 
 
 def _check_eta(fit: Fit, found: Prediction, reason: str) -> None:

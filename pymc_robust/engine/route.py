@@ -23,6 +23,7 @@ from pymc_robust.engine.target.curved import CurvedTarget
 from pymc_robust.engine.target.linear import LinearTarget
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
+from pymc_robust.model.quantities import Quantities, is_continuous
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.linalg import power
 from pymc_robust.numerics.ranks import normal_scores
@@ -30,7 +31,7 @@ from pymc_robust.refit.workers import WorkerOptions
 from pymc_robust.refusal import quoted
 
 # The reasons for leaving an entry uncorrected that `diagnose` notes on either route.
-NOTED = ("own unit", "discrete", "indirect", "unsure", "shape", "strayed")
+NOTED = ("own unit", "discrete", "indirect", "unsure", "shape", "strayed", "plugged in")
 
 
 class Evidence(NamedTuple):
@@ -95,6 +96,35 @@ class Route(ABC):
         """`predict`, before the pooled effects get their own noise."""
         return self.target.predict(values, names)
 
+    @property
+    def given(self) -> list[str]:
+        """The model's data that earlier fits gave."""
+        return [name for own in self.target.carried for name in own.earlier.names]
+
+    def _inherited(self, values: Floats) -> list[dict[str, Floats]]:
+        """Each earlier fit's `Source.doubts`, as shares of some quantities' posterior variances."""
+        if not self.target.carried:
+            return []
+        axes, explained = self.target.directions(values)
+        along = axes * np.sqrt(explained)
+        return [own.earlier.source(own.slopes @ along).doubts for own in self.target.carried]
+
+    def _after_stages(self, statuses: Statuses) -> Statuses:
+        """Statuses limited by the earlier fits', and for what reads their estimates directly."""
+        if not self.given:
+            return statuses
+        quantities, objective = Quantities.of(self.fit, inputs=False), self.fit.objective
+        values = quantities.at(self.fit.theta[self.target.regressors[0]])
+        values = values[:, smooth := is_continuous(values)]
+        widths = self._predict(values, quantities.names[smooth]).width
+        own = np.full(len(smooth), "", object)
+        own[smooth] = dominant(self._inherited(values), widths)
+        caveats = Statuses.of_quantities(quantities, own)
+        for name in {*caveats} & {*objective.derived}:
+            if objective.parents(name) & {*self.given}:
+                caveats[name][:] = Status.uncorrected("plugged in")
+        return statuses.limited(caveats)
+
     @cached_property
     def _own_residuals(self) -> Floats | None:
         return with_own_noise(noise) if (noise := self.target.own_noise) else None
@@ -141,6 +171,10 @@ class Route(ABC):
         moved, through = self.moved(values)
         drawn, dof = with_sources(moved, through, sources, self.units, rng)
         doubts = [own.doubts for own in (through, *sources)]
+        doubts += [
+            {why: x * values.var(axis=0) for why, x in own.items()}
+            for own in self._inherited(values[self.target.regressors[0]])
+        ]
         return Propagated(drawn, dominant(doubts, drawn.var(axis=0)), dof)
 
     @abstractmethod

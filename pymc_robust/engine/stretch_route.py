@@ -103,7 +103,7 @@ class StretchRoute(Route):
         for name, (why, which) in fit.objective.doubts(self.theta).items():
             rest = statuses.get(name, Status.CORRECTED)
             statuses[name] = np.where(which, Status.uncorrected(why), rest).astype(object)
-        return statuses
+        return self._after_stages(statuses)
 
     @override
     def _predict(self, values: Floats, names: np.ndarray) -> Prediction:
@@ -160,7 +160,8 @@ class StretchRoute(Route):
 
     @override
     def attributes(self, method: str) -> dict[str, Any]:
-        return self.estimate.attributes(method) | {"correction": self.name, "reason": ""}
+        own = {"correction": self.name, "reason": "", "given": ", ".join(self.given)}
+        return self.estimate.attributes(method) | own
 
     @override
     def record(self) -> xr.Dataset:

@@ -34,6 +34,8 @@ class Objective(Protocol):
         The layouts of θ and of the data terms.
     derived, imputed
         The names of the model's Deterministics, and of its missing observations.
+    changeable
+        The names of the data that `with_data` can replace by any numbers.
     precision
         The relative rounding error of the log density that the model's sampler stores.
     hard_constraints
@@ -47,6 +49,7 @@ class Objective(Protocol):
     rows: Rows
     derived: Sequence[str] = ()
     imputed: Sequence[str] = ()
+    changeable: Sequence[str] = ()
     precision: float = 0.0
     hard_constraints: bool = False
     exact: bool = True
@@ -166,6 +169,10 @@ class Objective(Protocol):
 
     def shifted(self, shifts: Floats) -> "Objective":
         """The same model with each term's continuous observation moved by its own amount."""
+        return self
+
+    def with_data(self, values: Mapping[str, np.ndarray]) -> "Objective":
+        """The same model on other values of its named data. It holds until the next call."""
         return self
 
     def likelihood_inputs(self, theta: Floats, most: int) -> dict[str, Floats]:

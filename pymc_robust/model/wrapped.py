@@ -36,6 +36,13 @@ class Wrapped(Objective):
         other.base = self.base.shifted(shifts)
         return other
 
+    def with_data(self, values: Mapping[str, np.ndarray]) -> Objective:
+        """The same coordinates, on other data."""
+        other = copy(self)
+        other.base = self.base.with_data(values)
+        other.rows = other.base.rows
+        return other
+
     def likelihood_inputs(self, theta: Floats, most: int) -> dict[str, Floats]:
         """What the data's distributions are given."""
         return self.base.likelihood_inputs(self.outward(theta), most)

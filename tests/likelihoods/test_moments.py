@@ -10,11 +10,13 @@ import pytensor.tensor as pt
 import pytest
 import scipy
 import statsmodels.api as sm
+import xarray as xr
 
 import pymc_robust as pmr
 from pymc_robust.likelihoods.moments.tilting import tilt
 from tests.contaminated import gmm, instrumental_model, instrumented
-from tests.exact import as_fit
+from tests.exact import as_fit, sd
+from tests.two_stages import tilted_draws, tilted_heights
 
 Y = np.random.default_rng(0).gamma(2, size=80)
 
@@ -36,7 +38,7 @@ def test_the_tilt_against_a_general_optimiser(seed):
     rng = np.random.default_rng(seed)
     g, mix = rng.gamma(2, size=(60, 3)) - 1.7, rng.normal(size=(3, 3)) * [1e-6, 1, 1e6]
     t = scipy.optimize.minimize(lambda t: scipy.special.logsumexp(g @ t), np.zeros(3), tol=1e-9).x
-    value, gradient = tilt(g)
+    value, gradient, _ = tilt(g)
     assert value == pytest.approx(scipy.special.log_softmax(g @ t).sum(), abs=1e-4)
     assert tilt(rng.permutation(g) @ mix)[0] == pytest.approx(value)
     step = 1e-6 * rng.normal(size=g.shape)
@@ -163,10 +165,10 @@ def test_bad_input_is_named(conditions, options, message):
         location(conditions, **options)
 
 
-def test_nothing_treats_its_rows_as_independent_terms():
+def test_no_method_weights_or_simulates_its_rows():
     fit = as_fit({"mu": np.random.default_rng(0).normal(2, 0.15, 400)})
     methods = [
-        *(partial(f, fit) for f in (pmr.adjust, pmr.diagnose, pmr.sandwich, pmr.discrepancy)),
+        partial(pmr.discrepancy, fit),
         *(pmr.sample_bootstrap, pmr.sample_bagged, pmr.sample_martingale, pmr.downweight_outliers),
         partial(pmr.coarsen, alpha=5),
     ]
@@ -182,3 +184,45 @@ def test_sums_within_clusters_give_the_clustered_standard_error():
     error = sm.OLS(y, y**0).fit(cov_type="cluster", cov_kwds={"groups": group}).bse[0]
     low, top, high = (density({"mu": y.mean() + step}) for step in (-error, 0, error))
     assert 2 * top - low - high == pytest.approx(1, rel=0.03)
+
+
+def stacked_sandwich(X, Z, y, clusters):
+    """Schennach's (2007) just-identified system for θ, the tilt and two further parameters."""
+
+    def equations(point):
+        b, t, kappa, tau = np.split(point, [2, 6, 10])
+        g = Z * (y - X @ b)[:, None]
+        e = np.exp(g @ t)
+        along = e * (Z @ kappa) + (e * (g @ kappa) - e + tau) * (Z @ t)
+        tilted = (tau - e + e * (g @ kappa))[:, None] * g
+        return np.column_stack([X * along[:, None], e[:, None] * g, tilted, e - tau])
+
+    def total(point):
+        return equations(point).sum(axis=0)
+
+    root = scipy.optimize.root(total, np.r_[gmm(X, Z, y)[0], np.zeros(8), 1]).x
+    steps = equations(root) @ np.linalg.inv(scipy.optimize.approx_fprime(root, total)).T
+    return np.array([np.linalg.norm(np.bincount(clusters, own)) for own in steps.T[:2]])
+
+
+@pytest.mark.parametrize("direct", [0, 0.35])
+def test_adjust_gives_the_stacked_sandwich_in_clusters_whether_or_not_the_conditions_hold(direct):
+    rng, clusters = np.random.default_rng(0), np.arange(600) // 10
+    X, Z, y = instrumented(0, 600)
+    y = y + direct * (Z[:, 1] - Z[:, 2]) + 0.5 * rng.normal(size=60)[clusters]
+    fit, model = tilted_draws(X, Z, y, rng, 2000), instrumental_model(X, Z, y)
+    robust = pmr.adjust(fit, model=model, design=pmr.Clustered(clusters))
+    found = sd(robust, "b")
+    np.testing.assert_allclose(found, stacked_sandwich(X, Z, y, clusters), rtol=0.1)
+    assert found[0] > 1.3 * sd(fit, "b")[0]
+    assert set(robust["status"]["b"].values) == {"corrected"}
+
+
+def test_adjust_leaves_a_right_model_as_it_is_and_its_terms_add_up():
+    X, Z, y = instrumented(1, 600)
+    fit, model = tilted_draws(X, Z, y, np.random.default_rng(0), 2000), instrumental_model(X, Z, y)
+    points = fit.posterior["b"].values.reshape(-1, 2)
+    heights = tilted_heights(X, Z, y, points) - (points**2).sum(axis=1) / 200
+    fit["sample_stats"] = xr.Dataset({"lp": (("chain", "draw"), heights.reshape(2, -1))})
+    np.testing.assert_allclose(sd(pmr.adjust(fit, model=model), "b"), sd(fit, "b"), rtol=0.06)
+    assert not pmr.diagnose(fit, model=model).miscalibrated

@@ -25,12 +25,19 @@ from pymc_robust.refusal import Refusal, quoted
 
 
 def read_pymc_fit(
-    idata: Any, model: Any = None, likelihood: Names = None, *, discrete: bool = False
+    idata: Any,
+    model: Any = None,
+    likelihood: Names = None,
+    *,
+    discrete: bool = False,
+    correcting: bool = False,
 ) -> Fit[PyMCObjective]:
     """Read a fit of a PyMC or Bambi model, and refuse one of another model or other data."""
     posterior = plain_posterior(idata)
     source = read_source(model, posterior.attrs)
-    source = replace(source, absent=unsampled(source.model, posterior), discrete=discrete)
+    source = replace(
+        source, absent=unsampled(source.model, posterior), discrete=discrete, correcting=correcting
+    )
     objective = objective_of(posterior.attrs, source, likelihood)
     _check_data(objective, idata)
     return fit_of(objective, idata, posterior, objective.source.restore(posterior))

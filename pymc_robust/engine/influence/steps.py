@@ -32,12 +32,15 @@ class UnitScores:
         An independent copy of the Monte Carlo error in `scores`, if they have any.
     exact
         The steps of the units that were really left out, in place of Newton's.
+    carried
+        What each unit's step gains through an earlier fit.
     """
 
     scores: Floats
     curvatures: Curvatures | None = None
     noise: Floats | None = None
     exact: Mapping[int, Floats] = field(default_factory=dict)
+    carried: Floats | float = 0.0
 
     @cached_property
     def steps(self) -> Floats:
@@ -47,4 +50,5 @@ class UnitScores:
         steps = self.curvatures.times(lambda leverage: 1 / (1 - leverage), self.scores)
         for unit, step in self.exact.items():
             steps[unit] = step
+        steps += self.carried
         return steps

@@ -35,6 +35,8 @@ REASONS = {
     "missing": "it is an imputed observation",
     "discrete": "it is discrete, or depends on a discrete parameter",
     "indirect": "it is not a function of the likelihood's parameters",
+    "plugged in": "it takes an earlier fit's estimate as known",
+    "joined": "it takes few values, so its imputations are only joined",
     # Draws that failed their check, or had none.
     "missed": "the refits missed its target width or centre",
     "strayed": "the stretch distorts it",
@@ -61,6 +63,7 @@ SERIOUS = (
     "tempered",
     "unsure",
     "shape",
+    "plugged in",
 )
 
 

@@ -1,16 +1,18 @@
 """The target of any quantity, whichever route delivers it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from pymc_robust.designs.base import Units
+from pymc_robust.engine.influence.earlier import Carried
 from pymc_robust.engine.target.own_noise import OwnNoise
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.linalg import normalised
+from pymc_robust.numerics.linalg import normalised, positive_part
 from pymc_robust.numerics.ranks import normal_scores
 
 
@@ -48,6 +50,17 @@ class Target(ABC):
     def own_noise(self) -> OwnNoise | None:
         """What the pooled effects gain, beyond `predict`, from their groups' own noise."""
         return None
+
+    @property
+    @abstractmethod
+    def carried(self) -> Sequence[Carried]:
+        """Any earlier fits, whose steps are among these."""
+
+    @property
+    def unestimated(self) -> Floats:
+        """The part of the coordinates' covariance that no step shows, such as the prior's share."""
+        sensitivity = self.summed.sensitivity
+        return positive_part(np.eye(len(sensitivity)) - sensitivity)
 
     @property
     @abstractmethod

@@ -6,6 +6,7 @@ So a right model needs no change, whatever the posterior's shape. The data's sha
 simulation, which can overstate it. This target therefore never narrows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, override
@@ -25,6 +26,7 @@ from pymc_robust.designs.small_sample import (
 from pymc_robust.engine.influence.covariances import Covariances
 from pymc_robust.engine.influence.curved_steps import curved_steps
 from pymc_robust.engine.influence.degenerate import EFFECTIVE_SHARE
+from pymc_robust.engine.influence.earlier import Carried, Earlier, by_draws, with_carried
 from pymc_robust.engine.target.base import Summed, Target
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.engine.target.small_sample_matrix import MatrixRule, typical_directions
@@ -56,6 +58,8 @@ class CurvedTarget(Target):
         The directions of those effects, and D with those directions included.
     noise
         The factor by which the rows are noisier along them than the model says, or 1.
+    rest
+        The covariance that earlier fits add, besides their units' steps.
     """
 
     narrows = False
@@ -67,11 +71,23 @@ class CurvedTarget(Target):
     own_unit: Floats
     sensitivity: Floats
     noise: float
+    _carried: Sequence[Carried]
+    rest: Floats
 
     @classmethod
-    def of(cls, fit: Fit, units: Units, local: Bools, influence: Covariances) -> Self:
+    def of(
+        cls,
+        fit: Fit,
+        units: Units,
+        local: Bools,
+        influence: Covariances,
+        earlier: Sequence[Earlier],
+    ) -> Self:
         """Add up the steps under the design."""
         steps, own_unit, single, sensitivity = curved_steps(influence, units)
+        own = summed(units, steps, None, set())
+        carried = [by_draws(stage, fit, influence, own) for stage in earlier]
+        steps, rest = with_carried(steps, carried)
         variability = summed(units, steps, None, set(), LEAST_MULTIWAY * (len(steps) > 1))
         curvatures = [own.curvatures for own in steps if own.curvatures]
         rows = fit.objective.rows
@@ -90,7 +106,22 @@ class CurvedTarget(Target):
         squares = np.square(influence.scores @ own_unit).sum(axis=1) / rows.frequency.clip(1e-300)
         left = 1 - min(np.trace(sensitivity) / rows.count, MAX_LEVERAGE)
         noise = squares.sum() / max(left * quadratic(sensitivity, own_unit).sum(), 1e-300)
-        return cls(fit, influence, rule, local, own_unit, sensitivity, max(noise, 1))
+        return cls(
+            fit,
+            influence,
+            rule,
+            local,
+            own_unit,
+            sensitivity,
+            max(noise, 1),
+            carried,
+            rest + 0 * own,
+        )
+
+    @property
+    @override
+    def carried(self) -> Sequence[Carried]:
+        return self._carried
 
     @property
     @override
@@ -161,6 +192,7 @@ class CurvedTarget(Target):
         of_effects = np.where(alone, whole, (whole - modelled).clip(0))
         wanted = scaling.wanted * scaling.lengths ** np.array([[0], [2]])
         change = np.where(alone, 0, wanted - modelled) + (self.noise - 1) * of_effects
+        change += quadratic(self.rest, axes)
         variance, width = (1 + explained * change).clip(1e-12)
         few = scaling.borrowed | alone
         lent = np.where(scaling.borrowed & ~alone, scaling.lent, 1)

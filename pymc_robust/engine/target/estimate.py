@@ -1,5 +1,6 @@
 """The sandwich of one fit under one design."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_robust.designs.small_sample import MIN_DOF, Precision
+from pymc_robust.engine.influence.earlier import Carried
 from pymc_robust.engine.influence.small_eta import displaced, least_ratio, narrowed_offset
 from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.engine.repairs import Repair
@@ -86,6 +88,8 @@ class Estimate:
         How far the centre moves in θ, to undo what a small η did to it.
     leaning
         What makes the intervals of scales and rates lopsided, once they have their `width`.
+    carried
+        Any earlier fits, whose steps are among the units'.
     """
 
     problem: Problem
@@ -109,6 +113,7 @@ class Estimate:
     lift: Floats | None = None
     shift: Floats | float = 0.0
     leaning: Leaning | None = None
+    carried: Sequence[Carried] = ()
 
     def leaned(self, theta: Floats) -> Floats:
         """Draws that have the `width`, made lopsided."""

@@ -1,5 +1,6 @@
 """The target where the posterior is near normal: the sandwich, along each quantity's direction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import override
@@ -8,6 +9,7 @@ import numpy as np
 
 from pymc_robust.designs.base import Units
 from pymc_robust.designs.small_sample import MIN_DATA_SHARE, must_borrow
+from pymc_robust.engine.influence.earlier import Carried
 from pymc_robust.engine.target.base import Summed, Target
 from pymc_robust.engine.target.estimate import Estimate
 from pymc_robust.engine.target.own_noise import OwnNoise
@@ -41,6 +43,19 @@ class LinearTarget(Target):
     @override
     def units(self) -> Units:
         return self.estimate.problem.units
+
+    @property
+    @override
+    def carried(self) -> Sequence[Carried]:
+        return self.estimate.carried
+
+    @property
+    @override
+    def unestimated(self) -> Floats:
+        result = self.estimate
+        single = result.rule.single_unit if result.rule else result.prior[:, :0]
+        alone = single @ single.T
+        return result.prior + result.degenerate + alone @ result.estimated_width @ alone
 
     @cached_property
     def own_noise(self) -> OwnNoise | None:

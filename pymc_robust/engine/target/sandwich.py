@@ -1,11 +1,15 @@
 """From the units' influence to the covariance that the posterior should have."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from pymc_robust.designs.lopsided import Terms
 from pymc_robust.designs.small_sample import LEAST_MULTIWAY, SmallSample
 from pymc_robust.engine.influence.curvature import PRECISION
 from pymc_robust.engine.influence.degenerate import long_tailed, reasons_by_parameter
+from pymc_robust.engine.influence.earlier import Earlier, by_gradient, with_carried
 from pymc_robust.engine.influence.expansion import Influence
 from pymc_robust.engine.influence.jackknife import MOST_MATRICES
 from pymc_robust.engine.influence.maximum import refitted_variability
@@ -34,11 +38,21 @@ from pymc_robust.numerics.linalg import (
 
 
 def sandwich_target(
-    problem: Problem, found: Influence, at_mle: bool, jackknife: bool, lopsided: bool
+    problem: Problem,
+    found: Influence,
+    at_mle: bool,
+    jackknife: bool,
+    lopsided: bool,
+    earlier: Sequence[Earlier] = (),
 ) -> Estimate:
     """Add up the steps under the design, apply the small-sample rule, and add the prior's share."""
     expansion, frame = found.expansion, found.expansion.frame
     of_scores, variability = _summed(problem, found, at_mle, jackknife)
+    carried = [by_gradient(own, problem.fit, frame, variability) for own in earlier]
+    units, rest = with_carried(found.units, carried)
+    if carried:
+        found = replace(found, units=units)
+        variability = _summed(problem, found, at_mle, jackknife)[1]
 
     long_tails = long_tailed(problem, found.white, found.gradients) & (not at_mle)
     reasons = reasons_by_parameter(frame, found.reasons, long_tails)
@@ -65,8 +79,8 @@ def sandwich_target(
         degenerate=degenerate,
         variability=variability,
         plain=of_scores + expansion.prior + found.projection,
-        covariance=data.estimated + prior + degenerate,
-        width=data.width + prior + degenerate,
+        covariance=data.estimated + prior + degenerate + rest,
+        width=data.width + prior + degenerate + rest,
         tails=data.tails,
         spread=spread @ spread.T,
         nominal=nominal @ nominal.T,
@@ -79,6 +93,7 @@ def sandwich_target(
         rule=rule,
         shift=found.posterior.frame.center - found.white.center,
         leaning=leaning,
+        carried=carried,
     )
     return floored(result.marginal(), at_mle)
 
@@ -152,7 +167,7 @@ def _fitted_slopes(problem: Problem, found: Influence, scores: Floats, blocks: I
 def _terms(problem: Problem, found: Influence, scales: Floats) -> Terms | None:
     """What shows which intervals are lopsided. A loss has no model to expect a skew."""
     objective, frame = problem.objective, found.expansion.frame
-    if found.kinked or objective.rows.has("loss"):
+    if found.kinked or objective.rows.has("loss", "moments"):
         return None
     # The data reach a hyperparameter only through whole units, whose effects have it as a scale.
     of_units = found.units[0].scores @ scales @ scales.T if scales.size else None

@@ -5,35 +5,37 @@ units decide can cancel. So such a parameter gets at least its largest variance 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from pymc_robust.designs.base import Design, Units
-from pymc_robust.designs.rows import Rows
+from pymc_robust.designs.base import Design, Known
 from pymc_robust.designs.small_sample import MIN_DOF
+from pymc_robust.engine.influence.earlier import Earlier
+from pymc_robust.engine.influence.sources import Source
 from pymc_robust.engine.target.estimate import Estimate
 from pymc_robust.engine.target.small_sample_matrix import with_variances
+from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import power, quadratic
 
 
-@dataclass(frozen=True)
-class _OneWay(Design):
-    known: Units
-
-    def units(self, rows: Rows) -> Units:
-        return self.known
-
-
-def at_least_each_way(result: Estimate, under: Callable[[Design], Estimate]) -> Estimate:
-    """`under` gives the estimate of the same fit under another design."""
+def at_least_each_way(
+    result: Estimate, under: Callable[[Design, list[Earlier]], Estimate]
+) -> Estimate:
+    """`under` gives the estimate of the same fit under another design, given some earlier fits."""
     units, frame, caveats = result.problem.units, result.frame, result.caveats
-    ways = [grouping for grouping in units.groupings if grouping.sign > 0]
+    ways = {way: own for way, own in enumerate(units.groupings) if own.sign > 0}
     estimable = np.isin(caveats.reasons, ["", "single unit", "few units"])
     few = estimable & (result.dofs < MIN_DOF)
     if len(ways) < 2 or result.rule is None or not few.any():
         return result
-    others = [under(_OneWay(replace(units, groupings=(g,), dof=len(g) - 1))) for g in ways]
+    others = [
+        under(
+            Known(replace(units, groupings=(g,), dof=len(g) - 1)),
+            [_one_way(own.earlier, way) for own in result.carried],
+        )
+        for way, g in ways.items()
+    ]
     raised = {}
     for name in ("covariance", "width"):
         largest, matrix = np.zeros(len(frame.center)), getattr(result, name)
@@ -50,3 +52,11 @@ def at_least_each_way(result: Estimate, under: Callable[[Design], Estimate]) -> 
     growth = power(raised["width"], 0.5) @ power(result.width, -0.5)
     tails = growth @ result.tails @ growth.T
     return replace(result, covariance=raised["covariance"], width=raised["width"], tails=tails)
+
+
+def _one_way(earlier: Earlier, way: int) -> Earlier:
+    def source(slopes: Floats) -> Source:
+        found = earlier.source(slopes)
+        return replace(found, steps=[found.steps[way]])
+
+    return replace(earlier, source=source)

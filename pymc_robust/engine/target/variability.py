@@ -1,7 +1,6 @@
 """The units' steps added up as the design says, with the repairs that the sum can need."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +26,7 @@ def summed(
     No direction falls below `least` times its variance for independent units.
     """
     total = units.covariance([unit.steps for unit in found], factors)
-    if noises := [replace(unit, scores=unit.noise) for unit in found if unit.noise is not None]:
+    if noises := [UnitScores(x.noise, x.curvatures) for x in found if x.noise is not None]:
         total = total - units.covariance([unit.steps for unit in noises], factors)
     values, vectors = np.linalg.eigh(total)
     negative = values < -1e-9 * np.abs(values).max()

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.abstract import _logprob
 from pytensor.compile.builders import OpFromGraph
-from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.gradient import DisconnectedType, disconnected_grad, grad_not_implemented
 from pytensor.graph import Apply, Op
 from pytensor.tensor.random.op import RandomVariable
 
@@ -15,7 +15,7 @@ from pymc_robust.likelihoods.moments.tilting import tilt
 
 
 class Tilt(Op):
-    """From an n × k matrix of moments to their log tilted likelihood, and its gradient."""
+    """From an n × k matrix of moments to their log tilted likelihood, its gradient and the tilt."""
 
     __props__ = ()
 
@@ -24,21 +24,21 @@ class Tilt(Op):
         # Numba is slow to import, so register this operation with it only when it is used.
         import_module("pymc_robust.likelihoods.moments.tilted_numba")
         moments = pt.as_tensor(moments).astype("float64")
-        return Apply(self, [moments], [pt.dscalar(), moments.type()])
+        return Apply(self, [moments], [pt.dscalar(), moments.type(), pt.dvector()])
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         """Evaluate it on NumPy."""
         with np.errstate(all="ignore"):
-            value, outputs[1][0] = tilt(inputs[0])
+            value, outputs[1][0], outputs[2][0] = tilt(inputs[0])
         outputs[0][0] = np.asarray(value)
 
     def infer_shape(self, node: Apply, shapes: Any) -> list[Any]:
         """The outputs' shapes."""
-        return [(), shapes[0]]
+        return [(), shapes[0], shapes[0][1:]]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         """The first derivative, which the operation has already found."""
-        if not isinstance(cotangents[1].type, DisconnectedType):
+        if not all(isinstance(own.type, DisconnectedType) for own in cotangents[1:]):
             return [grad_not_implemented(self, 0, inputs[0], "It has no second derivative.")]
         return [cotangents[0] * outputs[1]]
 
@@ -72,6 +72,23 @@ class MomentsRV(RandomVariable):
     def moments(self, value: Any, inputs: Any) -> Any:
         """The n × k matrix of moments."""
         return self.conditions.fgraph.bind([value, *inputs])[0]
+
+    def row_terms(self, value: Any, inputs: Any) -> Any:
+        """The likelihood's derivative by each row's weight. These terms add up to the likelihood.
+
+        A term's score is its row's influence on the whole score, with the tilt's own error. That
+        is the sandwich of θ and the tilt as one system, which holds if the conditions cannot.
+        """
+        g = self.moments(value, inputs)
+        g = g / (scales := disconnected_grad(pt.sqrt((g**2).mean(axis=0))))
+        height, _, t = map(disconnected_grad, Tilt()(disconnected_grad(g * scales)))
+        # At the solution, a Newton step moves nothing, and gives the tilt its derivative.
+        tilts = pt.exp(g @ (t := t * scales))
+        exponents = g @ (t - pt.linalg.solve((g.T * tilts) @ g, tilts @ g))
+        tilts = pt.exp(exponents)
+        through_tilt = tilts * (g @ pt.linalg.solve((g.T * tilts) @ g, g.sum(axis=0)))
+        terms = exponents - pt.log(tilts.sum()) + 1 - tilts / tilts.mean() - through_tilt
+        return pt.switch(pt.isinf(height), height, terms)
 
     @classmethod
     def rng_fn(cls, *_: Any) -> Any:

@@ -18,7 +18,7 @@ def _compile(op: Tilt, node: Any, **_: Any) -> tuple[Any, int]:
 
     @numba_njit
     def run(moments: Any) -> Any:
-        value, gradient = compiled(np.ascontiguousarray(moments))
-        return np.array(value), gradient
+        value, gradient, t = compiled(np.ascontiguousarray(moments))
+        return np.array(value), gradient, t
 
     return run, zlib.crc32(inspect.getsource(tilting).encode())

@@ -9,8 +9,8 @@ from pymc_robust.numerics.arrays import Floats
 TOLERANCE, MAX_STEPS, MAX_HALVINGS = 1e-8, 100, 60
 
 
-def tilt(moments: Floats) -> tuple[float, Floats]:
-    """The log tilted likelihood Σ log pᵢ of an n × k matrix, and its gradient by that matrix.
+def tilt(moments: Floats) -> tuple[float, Floats, Floats]:
+    """The log tilted likelihood Σ log pᵢ of an n × k matrix, its gradient by that matrix, and t.
 
     pᵢ ∝ exp(t·gᵢ), where t minimises Σ exp(t·gᵢ). It is minus infinity unless 0 is strictly inside
     the convex hull of the rows. Numba compiles this as it stands, so it uses little of NumPy.
@@ -19,7 +19,7 @@ def tilt(moments: Floats) -> tuple[float, Floats]:
     outside = np.zeros((count, size))
     scales = np.sqrt((moments * moments).sum(axis=0) / count)
     if not (scales.min() > 0 and scales.sum() < np.inf):
-        return -np.inf, outside
+        return -np.inf, outside, np.zeros(size)
     scaled = moments / scales
     t, weights, ridge = np.zeros(size), np.ones(count), 1e-13 * np.eye(size)
     for _ in range(MAX_STEPS):
@@ -38,7 +38,7 @@ def tilt(moments: Floats) -> tuple[float, Floats]:
             adjoint = inverse @ scaled.sum(axis=0)
             along = 1 - shares * (count + scaled @ adjoint)
             gradient = along.reshape(count, 1) * t - shares.reshape(count, 1) * adjoint
-            return exponents.sum() - count * np.log(total), gradient / scales
+            return exponents.sum() - count * np.log(total), gradient / scales, t / scales
         for _ in range(MAX_HALVINGS):
             weights = np.exp(scaled @ (t - step))
             if weights.sum() <= total * (1 + 1e-12):
@@ -47,4 +47,4 @@ def tilt(moments: Floats) -> tuple[float, Floats]:
         if not weights.sum() < np.inf:
             break
         t = t - step
-    return -np.inf, outside
+    return -np.inf, outside, np.zeros(size)

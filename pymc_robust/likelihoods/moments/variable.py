@@ -25,7 +25,8 @@ def Moments(
 
     Their likelihood is the exponentially tilted empirical one (Schennach; Chib, Shin and Simoni).
     In large samples the posterior has the spread of the efficient generalised method of moments,
-    whatever the data's distribution, so it needs no `adjust`. Rows must be independent.
+    whatever the data's distribution. That takes independent rows, and conditions that all hold.
+    Otherwise, `adjust` the fit.
 
     The likelihood is 0 unless 0 is inside the convex hull of the rows' moments. This finds a point
     where it is, and makes it the initial value. So that a sampler's jitter stays near that point,

@@ -9,6 +9,7 @@ import xarray as xr
 from pymc_robust.backends import read_fit
 from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds
+from pymc_robust.backends.stage import Given
 from pymc_robust.designs.simulator import DesignOrSimulator
 from pymc_robust.engine import Estimate, Method, choose_route
 from pymc_robust.methods.adjust.dofs import dof_group
@@ -37,6 +38,7 @@ def adjust(
     design: DesignOrSimulator = None,
     var_names: Names = None,
     derived: Functions = None,
+    given: Given = None,
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
@@ -70,6 +72,8 @@ def adjust(
     derived : dict, optional
         Further quantities, by name. Each function takes a `posterior` Dataset, and gives a
         DataArray with `chain` and `draw`. It is then treated as a Deterministic is.
+    given : Stage or list of Stage, optional
+        Earlier fits whose estimates this model holds in `pm.Data`, such as propensity weights.
     likelihood : str or list of str, optional
         The observed variables and Potentials that count as data. The rest count as prior. By
         default, the observed variables.
@@ -127,7 +131,7 @@ def adjust(
         stated = Stated(bounds, parameters, weights, frequency)
         fit, rng = read_fit(idata, model, likelihood, design, stated), generator(random_seed)
         fit = with_derived(fit, derived)
-        route = choose_route(fit, design, var_names, method, variational, rng)
+        route = choose_route(fit, design, var_names, method, variational, rng, given)
     adjusted = route.draw(rng, WorkerOptions(cores, executor, progressbar))
     _warn_if_no_sandwich(adjusted.estimate)
     posterior = rewritten_posterior(fit, adjusted.draws, rng)

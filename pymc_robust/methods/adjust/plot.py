@@ -26,7 +26,7 @@ def plot_adjustment(
     Parameters
     ----------
     robust : DataTree
-        The result of `adjust`.
+        The result of `adjust` or `pool`.
     var_names, coords : optional
         What to show, as in ArviZ. By default, the variables that were corrected.
     **kwargs
@@ -38,9 +38,9 @@ def plot_adjustment(
     """
     from arviz_plots import plot_dist
 
-    if not isinstance(robust, xr.DataTree) or made_by(robust.attrs) != "adjust":
-        raise TypeError("`plot_adjustment` takes the result of `pmr.adjust`.")
-    if var_names is None:
+    if not isinstance(robust, xr.DataTree) or made_by(robust.attrs) not in ("adjust", "pool"):
+        raise TypeError("`plot_adjustment` takes the result of `pmr.adjust` or `pmr.pool`.")
+    if var_names is None and "adjustment" in robust.children:
         corrected = dict.fromkeys(robust.children["adjustment"].dataset["source"].values)
         var_names = [str(name) for name in corrected if name in robust["posterior"].data_vars]
     groups = {"unadjusted": robust["unadjusted"], "adjusted": robust["posterior"]}

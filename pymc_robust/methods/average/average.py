@@ -11,18 +11,20 @@ import xarray as xr
 from pymc_robust.backends import in_context, read_fit
 from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds, Interval
+from pymc_robust.backends.stage import Given
 from pymc_robust.designs import Design
 from pymc_robust.designs.means import MeanSteps
 from pymc_robust.engine import Route, Source, Status, Statuses, choose_route
 from pymc_robust.methods.average.population import Population
 from pymc_robust.model.derived import Derived, Functions
 from pymc_robust.model.fit import SAMPLE_DIMS, Fit
+from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.provenance import stamp
-from pymc_robust.model.units import check_design, read_units
+from pymc_robust.model.units import check_design
 from pymc_robust.model.view import storable
 from pymc_robust.numerics.arrays import Floats, Seed, generator
-from pymc_robust.numerics.draws import varies
+from pymc_robust.numerics.draws import subset, varies
 from pymc_robust.progress import working
 from pymc_robust.refusal import Refusal
 
@@ -35,6 +37,7 @@ def average(
     derived: Functions = None,
     weights: Any = None,
     design: Design | None = None,
+    given: Given = None,
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
@@ -65,7 +68,7 @@ def average(
         How much of the population each row stands for, such as its sampling weight or its number
         of trials. A row's `frequency` multiplies it. By default, the model's sampling weights. A
         fit with no model needs them, or `weights=1` if there are none.
-    design, likelihood, model, bounds, parameters, frequency
+    design, given, likelihood, model, bounds, parameters, frequency
         As for `adjust`.
     random_seed : int or Generator, optional
         For the part that the sampling of rows adds.
@@ -100,11 +103,12 @@ def average(
             "A fit with no model does not say how much each row counts. Pass the sampling weights "
             "that it was fitted with as `weights`, or `weights=1` if there were none."
         )
-    fit.refuse_dropped(design)
-    units = read_units(fit.structure, design)
-    given: Any = [*quantity.values()] if isinstance(quantity, xr.Dataset) else quantity
-    given = given if isinstance(given, list | tuple) else [given]
-    parts = [Population.of(fit, x, by, None if model is None else weights, units) for x in given]
+    with working("Averaging", progressbar):
+        route = choose_route(fit, design, None, random_seed=rng, given=given)
+    units, weights = route.units, None if model is None else weights
+    asked: Any = [*quantity.values()] if isinstance(quantity, xr.Dataset) else quantity
+    asked = asked if isinstance(asked, list | tuple) else [asked]
+    parts = [Population.of(fit, x, by, weights, units) for x in asked]
     if not parts or len({part.name for part in parts}) < len(parts):
         raise Refusal("`quantity` must have at least one entry, and each a name of its own.")
     for part in (part for part in parts if not varies(part.averages).all()):
@@ -114,9 +118,7 @@ def average(
         )
     plain = np.hstack([part.averages for part in parts])
     functions = Derived.every(derived, _labelled(plain, fit, parts))
-    with working("Averaging", progressbar):
-        route = choose_route(fit, design, None, random_seed=rng)
-        drawn, marks, dof = _corrected(route, parts, rng)
+    drawn, marks, dof = _corrected(fit, route, parts, rng)
     values = {"posterior": drawn, "unadjusted": plain, "status": marks, "dof": dof}
     groups = {key: _labelled(own, fit, parts) for key, own in values.items()}
     for name, own in functions.items():
@@ -124,13 +126,14 @@ def average(
     statuses = Statuses({str(name): x.values.ravel() for name, x in groups["status"].items()})
     statuses.warn(units, brief=False)
     attrs = stamp("average", units.description, independent_rows=int(units.independent_rows))
+    attrs["given"] = ", ".join(route.given)
     tree = xr.DataTree.from_dict(groups)
     tree.attrs, tree["posterior"].attrs = attrs, dict(attrs)
     return tree
 
 
 def _corrected(
-    route: Route, parts: list[Population], rng: np.random.Generator
+    fit: Fit, route: Route, parts: list[Population], rng: np.random.Generator
 ) -> tuple[Floats, np.ndarray, Floats]:
     """All the averages' draws, statuses and degrees of freedom."""
     plain = np.hstack([part.averages for part in parts])
@@ -141,8 +144,18 @@ def _corrected(
     shares = scipy.sparse.hstack([part.shares for part in parts])
     deviations = scipy.sparse.hstack([part.deviations for part in parts])
     means = MeanSteps.of(route.units, shares, deviations)
-    sampling = Source.of_means(means, Status.uncorrected("few units"))
-    found = route.propagate(scale.forward(plain), [sampling.scaled(slopes)], rng)
+    sources, theta = (
+        [Source.of_means(means, Status.uncorrected("few units"))],
+        subset(fit.theta, 10),
+    )
+
+    def averages(objective: Objective, _: int) -> Floats:
+        return np.concatenate([part.under(objective, theta) for part in parts])
+
+    # An earlier fit's estimate may also be in the quantity itself, or in its weights.
+    for earlier, _ in route.target.carried:
+        sources.append(earlier.source(earlier.slopes(fit.objective, averages)))
+    found = route.propagate(scale.forward(plain), [x.scaled(slopes) for x in sources], rng)
     return scale.backward(found.draws), found.statuses, found.dof
 
 

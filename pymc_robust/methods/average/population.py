@@ -1,7 +1,7 @@
 """A per-row quantity, lined up with the data's terms and split into subgroups."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -16,6 +16,7 @@ from pymc_robust.designs import Units
 from pymc_robust.designs.rows import Rows
 from pymc_robust.methods.average.subgroups import Subgroups
 from pymc_robust.model.fit import Fit, aligned, at_draws
+from pymc_robust.model.objective import Objective
 from pymc_robust.model.provenance import made_by
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.budgets import BATCH_CELLS, SAMPLES_PER_PARAMETER
@@ -37,6 +38,8 @@ class Population:
         that share times how far its posterior mean is from the subgroup's.
     least, greatest
         The quantity's range, over all rows and draws.
+    under
+        The function from the model on other data, and some draws, to the averages' means.
     """
 
     name: str
@@ -47,6 +50,7 @@ class Population:
     deviations: "scipy.sparse.csr_array"
     least: float
     greatest: float
+    under: Callable[[Objective, Floats], Floats]
 
     @classmethod
     def of(cls, fit: Fit, quantity: Any, by: Any, weights: Any, units: Units) -> Self:
@@ -63,7 +67,18 @@ class Population:
         }
         lengths, row_dims = tuple(shape[x] for x in along), tuple(dims[x] for x in along)
         own, where, positions = _located(rows, name, lengths, row_dims, units)
-        own = own if weights is None else _reweighted(own, weights)
+
+        def weighted(rows: Rows, given: Any = weights) -> Rows:
+            found = replace(
+                rows, blocks=own.blocks, weight=rows.weight[where], frequency=own.frequency
+            )
+            return found if given is None else _reweighted(found, given)
+
+        def flat(batch: np.ndarray) -> Floats:
+            moved = batch.transpose(0, *(1 + axis for axis in (*rest, *along)))
+            return moved.reshape(-1, size).astype(float, copy=False)
+
+        own = weighted(rows)
         subgroups, entries = Subgroups.of(own, by), math.prod(shape[axis] for axis in rest)
         codes, size = subgroups.codes, first[0].size // entries
         if (count := len(subgroups) * entries) > len(fit.theta) // SAMPLES_PER_PARAMETER:
@@ -72,13 +87,10 @@ class Population:
                 f"need {SAMPLES_PER_PARAMETER} draws each. Pass labels of groups, and cut a "
                 "continuous variable into bins first."
             )
-        weights = own.weight * own.frequency
-        weights = weights / np.bincount(codes, weights)[codes]
-        mixing = scipy.sparse.csr_array((weights, (positions, codes)), (size, len(subgroups)))
-        averages, total, ends = [], 0.0, list[float]()
+        weights, mixing = _mixing(own, codes, positions, size)
+        averages, total, ends = [], np.zeros((entries, size)), list[float]()
         for batch in chain([first], batches):
-            values = batch.transpose(0, *(1 + axis for axis in (*rest, *along)))
-            values = values.reshape(-1, size).astype(float, copy=False)
+            values = flat(batch)
             used = values[:, positions[own.used]]
             if not np.isfinite(used).all():
                 bad = where.start + np.flatnonzero(own.used)[~np.isfinite(used).all(axis=0)]
@@ -88,7 +100,8 @@ class Population:
             total += values.reshape(len(batch), entries, size).sum(axis=0)
             ends += [used.min(), used.max()]
         drawn = np.concatenate(averages)
-        gaps = (np.asarray(total) / len(drawn))[:, positions] - drawn.mean(axis=0)[:, codes]
+        means = total / len(drawn)
+        gaps = means[:, positions] - drawn.mean(axis=0)[:, codes]
         columns = (codes * entries + np.arange(entries)[:, None]).ravel()
         places = np.tile(np.r_[where], entries), columns
         shares, deviations = (
@@ -96,7 +109,23 @@ class Population:
             for x in (np.ones_like(gaps), gaps)
         )
         drawn = drawn.mT.reshape(len(drawn), count)
-        return cls(name, subgroups, further, drawn, shares, deviations, min(ends), max(ends))
+        named = not isinstance(quantity, xr.DataArray)
+
+        def under(objective: Objective, theta: Floats) -> Floats:
+            values = means
+            if named and name in objective.derived and not objective.imputed:
+                values = flat(objective.constrain(theta, [name])[name].mean(axis=0)[None])
+            mixed = _mixing(weighted(objective.rows), codes, positions, size)[1]
+            return (np.nan_to_num(values, posinf=0, neginf=0) @ mixed).T.ravel()
+
+        return cls(name, subgroups, further, drawn, shares, deviations, min(ends), max(ends), under)
+
+
+def _mixing(rows: Rows, codes: Ints, positions: Ints, size: int) -> tuple[Floats, Any]:
+    """Each term's share of its subgroup, and the matrix from the rows to the averages."""
+    weights = rows.weight * rows.frequency
+    weights = weights / np.bincount(codes, weights)[codes]
+    return weights, scipy.sparse.csr_array((weights, (positions, codes)), (size, codes.max() + 1))
 
 
 def _read(fit: Fit, quantity: Any) -> tuple[str, tuple[Any, ...], Any, Iterator[np.ndarray]]:

@@ -9,7 +9,6 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from pymc_robust.backends.pymc.evaluating.new_data import detached
 from pymc_robust.backends.pymc.fit import read_pymc_fit
 from pymc_robust.backends.pymc.tree import as_columns, column_labels
 from pymc_robust.designs import Design
@@ -97,7 +96,7 @@ def check_coverage(
     source = simulator or _resampled_units(problem)
     # What `adjust` refuses on the user's own data, it would refuse in every replicate.
     choose_route(fit, design, asked)
-    own, kind = detached(objective) if simulator else objective, check_kind()
+    own, kind = objective.detached if simulator else objective, check_kind()
     if simulator:
         check_varies(own, simulator, fit.theta[0])
     job = Replicates(own, source, design, Warm(fit.theta), names, asked, float(prob), kind)

@@ -9,6 +9,7 @@ import xarray as xr
 from pymc_robust.backends import read_fit
 from pymc_robust.backends.draws.stated import Stated
 from pymc_robust.backends.draws.supports import Bounds
+from pymc_robust.backends.stage import Given
 from pymc_robust.designs import Design
 from pymc_robust.designs.small_sample import MIN_DATA_SHARE
 from pymc_robust.engine import Method, choose_route
@@ -31,6 +32,7 @@ def diagnose(
     design: Design | None = None,
     var_names: Names = None,
     derived: Functions = None,
+    given: Given = None,
     likelihood: Names = None,
     model: Any = None,
     bounds: Bounds = None,
@@ -46,7 +48,7 @@ def diagnose(
 
     Parameters
     ----------
-    idata, design, var_names, derived, likelihood, model, method, variational, random_seed
+    idata, design, var_names, derived, given, likelihood, model, method, variational, random_seed
         As for `adjust`, so that both can be given the same arguments. `var_names` also picks the
         variables to show. By default they are the parameters and the Deterministics.
     bounds, parameters, weights, frequency
@@ -79,7 +81,7 @@ def diagnose(
         fit = with_derived(fit, derived)
         if var_names is not None:
             fit = replace(fit, reported=tuple(as_names(var_names, "var_names")))
-        route = choose_route(fit, design, var_names, method, variational, random_seed)
+        route = choose_route(fit, design, var_names, method, variational, random_seed, given)
     every, level = route.statuses(), check_level()
     stored = every.only(fit.posterior)
     evidence, table = route.evidence(stored), rows(route, every, var_names, level)

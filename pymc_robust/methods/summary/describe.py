@@ -23,6 +23,14 @@ WAYS = {
         "error and the sampling of the rows (Graubard and Korn, 1999)"
     ),
 }
+STAGES = (
+    "They include the error of the earlier fit that gave {}, and its correlation with this fit's "
+    "(Murphy and Topel, 1985)"
+)
+POOLED = (
+    "The fits of {} imputations were then pooled by Rubin's rules (Barnard and Rubin, "
+    "1999), which assume that {}"
+)
 CAVEATS = {
     "conservative": "are wider than they need be",
     Status.ON_AVERAGE: (
@@ -42,7 +50,7 @@ def describe(robust: xr.DataTree) -> str:
     Parameters
     ----------
     robust : DataTree
-        The result of `adjust` or `average`, from this release or a saved one.
+        The result of `adjust`, `average` or `pool`, from this release or a saved one.
 
     Examples
     --------
@@ -52,12 +60,17 @@ def describe(robust: xr.DataTree) -> str:
     if not isinstance(robust, xr.DataTree):
         raise TypeError(f"Pass the DataTree of `pmr.adjust`, not a {type(robust).__name__}.")
     attrs = robust["posterior"].attrs if "posterior" in robust.children else {}
-    if (method := made_by(attrs)) not in ("adjust", "average"):
-        raise Refusal("`describe` takes the result of `pmr.adjust` or `pmr.average`.")
-    way = WAYS[attrs.get("correction", "stretch") if method == "adjust" else "average"]
+    if (method := made_by(attrs)) not in ("adjust", "average", "pool"):
+        raise Refusal("`describe` takes the result of `pmr.adjust`, `pmr.average` or `pmr.pool`.")
+    way = WAYS["average" if method == "average" else attrs.get("correction", "stretch")]
     package = f"pymc-robust {attrs.get('library_version', '')}".strip()
     opening = f"Intervals were corrected for model misspecification with {package}"
-    sentences = [f"{opening}, assuming {attrs['design']}", way, *_dofs(robust)]
+    sentences = [f"{opening}, assuming {attrs['design']}", way]
+    sentences += [
+        *([POOLED.format(attrs["imputations"], attrs["assumes"])] if method == "pool" else []),
+        *_dofs(robust),
+    ]
+    sentences += [STAGES.format(attrs["given"])] if attrs.get("given") else []
     sentences += [*_leans(robust), *_caveats(robust)]
     return ". ".join(sentences) + "."
 

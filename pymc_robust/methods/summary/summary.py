@@ -33,7 +33,7 @@ def summary(
     Parameters
     ----------
     robust : DataTree
-        The result of `adjust` or `average`. That of one of the samplers, or a fit of a `curvature`
+        The result of `adjust`, `average` or `pool`. That of a sampler, or a fit of a `curvature`
         model, has no plain draws, so those columns are NaN.
     var_names : str or list of str, optional
         The variables to show, in order. By default, all the parameters and Deterministics. As in

@@ -81,13 +81,15 @@ def _op(dist: TensorVariable) -> Any:
 
 
 def _series_rule(dist: TensorVariable) -> Callable[..., TensorVariable] | None:
-    """The function that splits a series into one term a time, if this is a series."""
+    """The function that splits a series into one term a time, if this is a series or the like."""
     rules: dict[type, Callable[..., TensorVariable]] = {
         AutoRegressiveRV: _autoregression,
         GARCH11RV: _garch,
         EulerMaruyamaRV: _diffusion,
         RandomWalkRV: _as_drawn,
     }
+    if hasattr(_op(dist), "row_terms"):  # The package's own `Moments`.
+        return lambda dist, value: dist.owner.op.row_terms(value, dist.owner.inputs[3:])
     # A model can hold pymc-extras' variables only if that package has been imported. Its Kalman
     # filter has one term a time already.
     extras = sys.modules.get("pymc_extras.statespace.filters.distributions")

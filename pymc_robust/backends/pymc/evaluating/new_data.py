@@ -4,18 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pymc as pm
 from pytensor.graph import ancestors
 
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.refusal import Refusal, quoted
-
-
-def detached(objective: PyMCObjective) -> PyMCObjective:
-    """The objective of a private copy of the model, whose data can be changed."""
-    return cloudpickle.loads(cloudpickle.dumps(objective))
 
 
 @contextmanager

@@ -6,7 +6,10 @@ from itertools import compress
 from math import prod
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
+import pymc as pm
+from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors
 
 from pymc_robust.backends.pymc.evaluating.bound import BoundModel, for_points
@@ -40,6 +43,8 @@ class PyMCObjective(BoundModel, Objective):
         self._batches: dict[Program, int] = {}
         self.derived = [variable.name for variable in self.model.deterministics]
         self.imputed = [variable.name for variable in self.graph.imputed]
+        shared = (v for v in self.model.data_vars if isinstance(v, SharedVariable))
+        self.changeable = [str(v.name) for v in shared if not is_discrete(v)]
         types = [value.type.dtype for value in self.graph.values if not is_discrete(value)]
         self.precision = max(float(np.finfo(dtype).eps) for dtype in types)
         self.hard_constraints = any(
@@ -160,6 +165,16 @@ class PyMCObjective(BoundModel, Objective):
             if old.dtype.kind == "f" and old.size == len(shifts[where]):
                 moved[variable.name] = old + shifts[where].reshape(old.shape)
         return self.with_observed(moved)
+
+    def with_data(self, values: Mapping[str, np.ndarray]) -> "PyMCObjective":
+        """The same model on other values of its `pm.Data`. It holds until the next call."""
+        pm.set_data(dict(values), self.detached.model)
+        return PyMCObjective(self.detached.source, self.graph.data_names)
+
+    @cached_property
+    def detached(self) -> "PyMCObjective":
+        """The objective of a private copy of the model, whose data can be changed."""
+        return cloudpickle.loads(cloudpickle.dumps(self))
 
     def outcome_totals(self) -> Floats:
         """For each term, the sum of its observed values, or 0 if it has none of its own."""

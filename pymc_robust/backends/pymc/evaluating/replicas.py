@@ -10,7 +10,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import ancestors
 
 from pymc_robust.backends.pymc.editing.guard import data_value
-from pymc_robust.backends.pymc.evaluating.new_data import detached, on_data
+from pymc_robust.backends.pymc.evaluating.new_data import on_data
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.backends.pymc.reading.likelihood import before_cast, user_name
 from pymc_robust.designs.simulator import Simulate
@@ -96,12 +96,8 @@ class Replicas:
         }
         if not (contents := {name: data[name] for name in data.keys() & self._containers}):
             return self.objective.with_observed(observed).gradient(theta)[1]
-        with on_data(self._private, contents | observed) as objective:
+        with on_data(self.objective.detached, contents | observed) as objective:
             return objective.gradient(theta)[1]
-
-    @cached_property
-    def _private(self) -> PyMCObjective:
-        return detached(self.objective)
 
     @cached_property
     def _sources(self) -> dict[str, set[str]]:

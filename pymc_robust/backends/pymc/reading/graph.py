@@ -251,6 +251,12 @@ class Graph:
         inputs = self.by_value(list(self.likelihood_inputs), [*self.free, *self.observed])
         return Program(self.stages, self.lower(inputs))
 
+    def present_values(self, expressions: Sequence[Variable]) -> list[Any]:
+        """Those of expressions of the model's data alone, such as its weights."""
+        if (key := ("present", *expressions)) not in self._programs:
+            self._programs[key] = Program([], lower_dims(list(expressions)))
+        return self._programs[key].finish(self._programs[key].start())
+
     def simulator(self, variables: Sequence[Variable]) -> tuple[Program, int]:
         """Draws of variables given θ, and how many random generators its third stage takes."""
         key = ("simulator", *variables)

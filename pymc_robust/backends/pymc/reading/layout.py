@@ -72,10 +72,16 @@ def read_rows(
         op = getattr(base.owner, "op", None)
         kind: Any = getattr(op, "term_kind", "density")
         block = _block(model, variable, shape, term_dims)
+        if kind == "moments" and not source.correcting:
+            raise Refusal(
+                f"`{block.name}` is a `Moments` variable. Its rows cannot be weighted or compared "
+                "one by one, and it cannot simulate data. Use `pmr.adjust`. If the model has other "
+                "data, name them in `likelihood`."
+            )
         block = replace(block, linked=getattr(op, "linked", False), loss=getattr(op, "loss", ""))
         joint, scaled = variable in graph.joint, factors is not None
         blocks.append(replace(block, kind=kind, scaled=scaled, joint=joint))
-        eta, *pair = evaluate(lower_dims(list(factors))) if factors else Factors()
+        eta, *pair = graph.present_values(factors) if factors else Factors()
         etas.append(check_eta_value(eta) * source.tempering)
         weights.append([_by_term(block, values) for values in pair])
     weight, frequency = (np.concatenate(parts) for parts in zip(*weights, strict=True))
@@ -98,17 +104,17 @@ def read_rows(
         data,
         source.complete,
         declared,
-        _weight_unit(graph.data[0]),
+        _weight_unit(graph),
     )
     return rows, np.array(etas)
 
 
-def _weight_unit(variable: Variable) -> float:
-    """The product of the means that a variable's sampling weights were divided by."""
-    factors = unscale(variable)[1]
+def _weight_unit(graph: Graph) -> float:
+    """The product of the means that the first variable's sampling weights were divided by."""
+    factors = unscale(graph.data[0])[1]
     nodes = [v.owner for v in ancestors([factors.weight] if factors else []) if v.owner]
     means = [node.inputs[1] for node in nodes if isinstance(node.op, Normalised)]
-    return float(np.prod(evaluate(lower_dims(means)))) if means else 1.0
+    return float(np.prod(graph.present_values(means))) if means else 1.0
 
 
 def _by_term(block: Block, values: Any) -> Floats:
@@ -139,12 +145,11 @@ def _block(
             whole = evaluate(lower_dims([tensor(model.rvs_to_values[variable])]))[0].shape
     if variable in model.rvs_to_values and not variable.type.ndim:
         return Block(name, (1,), (None,), present)
-    if not shape and getattr(unscale(variable)[0].owner.op, "term_kind", None) == "moments":
-        raise Refusal(
-            f"`{name}` is a `Moments` variable. Its rows have no terms of their own to weight or "
-            "compare, and it cannot simulate data. It assumes no distribution, so the posterior "
-            "from `pm.sample` needs no correction. For clustered rows, let `conditions` sum the "
-            "moments within each cluster. If the model has other data, name them in `likelihood`."
+    if getattr(unscale(variable)[0].owner.op, "term_kind", None) == "moments":
+        # The conditions may have summed the data's rows, or give several for each.
+        observed = evaluate([model.rvs_to_values[variable]])[0]
+        return Block(
+            name, shape, (dims[0] if dims and len(observed) == shape[0] else None,), present
         )
     if not shape:
         raise Refusal(

@@ -34,6 +34,8 @@ class Source:
         As for `Graph`.
     discrete
         Whether discrete parameters are accepted. They have no gradient, which most methods need.
+    correcting
+        Whether the terms serve only to correct a fit, as those of a `Moments` variable can.
     """
 
     model: BaseModel
@@ -47,3 +49,4 @@ class Source:
     orders: Mapping[str, Conditioning] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()
     discrete: bool = False
+    correcting: bool = False

@@ -1,0 +1,1 @@
+"""`pool`: one result from the adjusted fits of several imputations. `rubin.py` has the rules."""
