@@ -179,3 +179,8 @@ by_cr2("giant stars", least_squares(light ~ temperature), stars, "temperature")
 every <- do.call(rbind, references)
 every[3:5] <- lapply(every[3:5], signif, 5)
 write.csv(every, "references.csv", row.names = FALSE)
+
+# This table is for a notebook, and has no references.
+invisible(stored("births", with(MASS::birthwt, data.frame(
+  grams = bwt, smoked = smoke, age, pounds = lwt, race = c("white", "black", "other")[race]
+))))
