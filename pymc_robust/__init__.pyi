@@ -22,7 +22,7 @@ from .methods.coverage.plot import plot_coverage
 from .methods.curvature.calibrate import curvature, curvature_data
 from .methods.diagnose.diagnose import diagnose
 from .methods.diagnose.diagnosis import Diagnosis
-from .methods.diagnose.plot import plot_influence
+from .methods.diagnose.plot import plot_causes, plot_influence
 from .methods.discrepancy.discrepancy import discrepancy
 from .methods.discrepancy.plot import plot_correction
 from .methods.loo.loo import loo
@@ -80,6 +80,7 @@ __all__ = [
     "loo",
     "losses",
     "plot_adjustment",
+    "plot_causes",
     "plot_coarsening",
     "plot_correction",
     "plot_coverage",

@@ -89,3 +89,15 @@ def test_a_later_format_asks_for_an_upgrade(saved):
     result["posterior"].attrs["format_version"] = FORMAT_VERSION + 1
     with pytest.raises(pmr.Refusal, match="Upgrade"):
         pmr.adjust(result, model=MODEL)
+
+
+def test_causes_and_pooled_fits(saved):
+    diagnosis = pmr.Diagnosis.from_netcdf(saved("diagnose"))
+    if diagnosis.attrs["format_version"] < 8:
+        assert diagnosis.causes.empty
+        return
+    assert diagnosis.skipped == {"outcome": "the outcome"}
+    assert diagnosis.causes.loc[0, ["parameter", "column"]].tolist() == ["sigma", "size"]
+    assert pmr.plot_causes(diagnosis).viz["figure"].item().axes[0].has_data()
+    table = pmr.summary(xr.load_datatree(saved("pool")))
+    np.testing.assert_allclose(table["sd"][:2], HC3, rtol=0.25)

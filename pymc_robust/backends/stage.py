@@ -12,7 +12,7 @@ from pymc_robust.model.derived import with_derived
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.parameters import Names
 from pymc_robust.model.quantities import values
-from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats
+from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats, Ints
 from pymc_robust.numerics.budgets import MANY_DRAWS, MIN_DRAWS, WORKING_CELLS
 from pymc_robust.numerics.draws import subset
 from pymc_robust.refusal import Refusal, quoted
@@ -92,12 +92,20 @@ class StageFit(NamedTuple):
     links: dict[str, Link]
 
     @property
-    def along_rows(self) -> bool:
-        """Whether it gives a value for each of its own rows."""
-        objective = self.fit.objective
+    def rows_given(self) -> Ints | None:
+        """If it gives a value for some of its own rows, their positions, in the order given."""
+        objective, posterior = self.fit.objective, self.fit.posterior
         dims = {dim for block in objective.rows.blocks for dim in block.dims if dim}
-        found = (dim for own in self.links.values() for dim in objective.dims(own.variable))
-        return any(str(dim).partition(" of ")[0] in dims for dim in found)
+        for name, held, _ in (link for link in self.links.values() if link.held.ndim == 1):
+            if {*objective.dims(name)} & dims:
+                return np.arange(len(held))
+            # A function's result has a dim of its own, if it picked or reordered the rows.
+            for dim in dims & {*posterior.dims} if name in posterior else ():
+                for own in {dim, f"{name}_{dim}"} & {*posterior[name].dims}:
+                    every, picked = posterior.get_index(dim), posterior.get_index(own)
+                    if every.is_unique and picked.isin(every).all():
+                        return every.get_indexer(picked)
+        return None
 
 
 def read_stages(given: Given, later: Fit) -> list[StageFit]:
@@ -122,20 +130,20 @@ def _read(stage: Stage, later: Fit) -> StageFit:
         raise Refusal("The earlier fit has a stage of its own, and stages cannot be chained.")
     if not fit.objective.exact:
         raise Refusal("A stage's model must have a gradient.")
-    functions = {f"{name} of the stage": own for name, own in stage.data.items() if callable(own)}
-    fit = with_derived(fit, functions)
-    variables = {n: x if isinstance(x, str) else f"{n} of the stage" for n, x in stage.data.items()}
+    variables = {n: x if isinstance(x, str) else f"data[{n!r}]" for n, x in stage.data.items()}
+    fit = with_derived(fit, {variables[n]: x for n, x in stage.data.items() if callable(x)})
     return StageFit(fit, {name: _link(fit, own, later, name) for name, own in variables.items()})
 
 
 def _link(fit: Fit, variable: str, later: Fit, name: str) -> Link:
     objective, rows = fit.objective, later.objective.rows
     known = [*(p.name for p in objective.parameters), *objective.derived]
-    if variable not in known or objective.parents(variable) & {*objective.imputed}:
+    if variable not in known:
         raise Refusal(
-            f"The stage's model does not compute `{variable}` from its parameters alone. It has "
-            f"{quoted(known, 10)}. For an imputation, use the missing values' fitted means."
+            f"The stage's model has no variable `{variable}`. It has {quoted(known, 10)}."
         )
+    if objective.parents(variable) & {*objective.imputed}:
+        raise Refusal(f"`{variable}` uses random imputed values. Use their fitted means instead.")
     if name not in (changeable := later.objective.changeable):
         raise Refusal(
             f"This model has no `pm.Data` of floats named `{name}` (it has: "

@@ -96,8 +96,9 @@ class Rows:
     weight_unit
         What a `weight` of 1 was on the user's own scale, before they were scaled to mean 1. It is
         None with no model, where that scale is not known.
-    others
-        The variables of an analysis's other stages, which `{variable: labels}` may name too.
+    others, shared_order
+        The variables of an analysis's other stages, which `{variable: labels}` may name too, and
+        whether a bare array can be read by position without mistaking whose rows it follows.
     """
 
     blocks: tuple[Block, ...]
@@ -109,6 +110,7 @@ class Rows:
     indexes: Mapping[Any, Any] = field(default_factory=dict)
     weight_unit: float | None = 1.0
     others: frozenset[str] = frozenset()
+    shared_order: bool = True
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -189,6 +191,11 @@ class Rows:
                 self.column(own if isinstance(own, str) or not np.isscalar(own) else [own], role)
                 for own in (values[name] for name in names)
             ]
+        if not (self.shared_order or isinstance(values, str)):
+            raise Refusal(
+                f"The stages' rows differ, so one array of {role} could follow either. Give each "
+                f"stage its own, as `{{variable: {role}}}`, for {quoted(sorted(self.others))}."
+            )
         column = self.column(values, role)
         dims = {
             block.dims[axis]

@@ -40,19 +40,22 @@ class _Table(NamedTuple):
         return self.labels is None or any(map(self.labels.equals, starts))
 
 
-def shared_units(design: Design | None, fits: Sequence[Rows], along: Sequence[bool]) -> list[Units]:
+def shared_units(
+    design: Design | None, fits: Sequence[Rows], along: Sequence[Ints | None]
+) -> list[Units]:
     """The same units for each fit, of which the first is the last stage.
 
-    `along` says of each earlier one whether it gives the last a value for each of its own rows.
+    `along` has, for each earlier one that gives the last a value a row, its own rows' places.
     """
     names = frozenset(block.name for rows in fits for block in rows.blocks)
     fits, design = [replace(rows, others=names) for rows in fits], design or Independent()
     if isinstance(design, Independent):
         return _joined(_as_rows(design, fits, along), "rows")
+    apart = [replace(rows, shared_order=False) for rows in fits]
     try:
         ids = _ids(Independent(), fits, along)
     except Refusal:
-        return _joined([design.units(rows) for rows in fits], "labels")
+        return _joined([design.units(rows) for rows in apart], "labels")
     refusals = []
     for rows, own in _holders(fits, ids):
         try:
@@ -60,7 +63,7 @@ def shared_units(design: Design | None, fits: Sequence[Rows], along: Sequence[bo
         except Refusal as refusal:
             refusals.append(refusal)
     try:
-        return _joined([design.units(rows) for rows in fits], "labels")
+        return _joined([design.units(rows) for rows in apart], "labels")
     except Refusal as refusal:
         raise [*refusals, refusal][0] from None
 
@@ -82,54 +85,67 @@ def _table(design: Independent, rows: Rows, length: int | None = None) -> _Table
     return _Table(rows, grouping.index[has_term], dim, len(grouping), labels if fitting else None)
 
 
-def _ids(design: Independent, fits: Sequence[Rows], along: Sequence[bool]) -> list[Ints]:
+def _ids(design: Independent, fits: Sequence[Rows], along: Sequence[Ints | None]) -> list[Ints]:
     """For each fit, a number for each term's row, which is the same for the same row of another."""
     last = _table(design, fits[0])
     found, known = [last.places], last.labels
-    for rows, aligned in zip(fits[1:], along, strict=True):
+    for rows, given in zip(fits[1:], along, strict=True):
         own, start = _table(design, rows, last.length), max(int(x.max()) for x in found) + 1
+        numbers = max(start, last.length) + np.arange(own.length)
+        given = given if given is not None and len(given) == last.length else None
         if design.paired is False:
-            found.append(max(start, last.length) + own.places)
-        elif _by_position(last, own, aligned, bool(design.paired)):
-            found.append(own.places)
-        else:
+            pass
+        elif _by_label(last, own, given, bool(design.paired)):
             assert known is not None
             assert own.labels is not None
             known = known.append(own.labels[~own.labels.isin(known)])
-            found.append(known.get_indexer(own.labels)[own.places])
+            numbers = known.get_indexer(own.labels)
+        elif given is not None and given.max() < own.length and len(np.unique(given)) == len(given):
+            numbers[given] = np.arange(last.length)
+        elif last.length == own.length and (last.counts == own.counts or not _labelled(last, own)):
+            # Pairing rows that are in fact separate only allows for more dependence than there is.
+            numbers = np.arange(own.length)
+        else:
+            names = quoted(table.rows.blocks[0].name for table in (own, last))
+            raise Refusal(
+                f"The stages' rows cannot be matched: {names} have {own.length} and {last.length}, "
+                f"and nothing says which are the same. {HOW_TO_MATCH}"
+                + " If their coords are such ids, pass `pmr.Independent(paired=True)`."
+                * _labelled(last, own)
+            )
+        found.append(numbers[own.places])
     return found
 
 
-def _by_position(last: _Table, own: _Table, aligned: bool, paired: bool) -> bool:
-    """Whether two tables are read by position or by label. Refuses those that could be either.
+def _labelled(*tables: _Table) -> bool:
+    return all(table.labels is not None for table in tables)
 
-    Pairing rows that are in fact separate does no harm, since it only allows for more dependence.
-    """
-    labelled = last.labels is not None and own.labels is not None
+
+def _by_label(last: _Table, own: _Table, given: Ints | None, paired: bool) -> bool:
+    """Whether two tables' labels are ids. Those that only count the rows may not be."""
+    if last.labels is None or own.labels is None or last.labels.equals(own.labels):
+        return False
     counting = last.counts + own.counts
-    if last.length == own.length and (not labelled or counting + aligned >= 2):
-        return True
-    names = quoted(table.rows.blocks[0].name for table in (own, last))
-    if last.labels is not None and own.labels is not None:
-        if not (last.labels.is_unique and own.labels.is_unique):
-            raise Refusal(
-                f"The rows of {names} cannot be matched, as some labels repeat. {HOW_TO_MATCH}"
-            )
-        shared = last.labels.isin(own.labels).sum()
-        nested = shared == min(last.length, own.length)
-        if paired or not counting or not shared:
-            return False
-        if counting == 1 and (last.dim == own.dim or (nested and last.length != own.length)):
-            return False
-    raise Refusal(
-        f"The stages' rows cannot be matched: {names} have {own.length} and {last.length}, and "
-        f"nothing says which are the same. {HOW_TO_MATCH}"
-        + " If their coords are such ids already, pass `pmr.Independent(paired=True)`."
-        * labelled
+    if counting and given is not None:
+        return False
+    _check_alike(last.labels, own.labels)
+    if not (last.labels.is_unique and own.labels.is_unique):
+        raise Refusal(f"The stages' rows cannot be matched, as some labels repeat. {HOW_TO_MATCH}")
+    shared = last.labels.isin(own.labels).sum()
+    nested = shared == min(last.length, own.length) and (last.length != own.length or own.counts)
+    return bool(
+        paired or not counting or not shared or (counting == 1 and (last.dim == own.dim or nested))
     )
 
 
-def _as_rows(design: Independent, fits: Sequence[Rows], along: Sequence[bool]) -> list[Units]:
+def _check_alike(*labels: pd.Index) -> None:
+    if len({own.inferred_type in ("string", "mixed") for own in labels}) > 1:
+        raise Refusal("One stage's labels are text and another's are not. Give them alike.")
+
+
+def _as_rows(
+    design: Independent, fits: Sequence[Rows], along: Sequence[Ints | None]
+) -> list[Units]:
     """Each fit's independent rows, labelled by their number among all the fits' rows."""
     found = []
     for rows, ids in zip(fits, _ids(design, fits, along), strict=True):
@@ -147,7 +163,8 @@ def _holders(fits: Sequence[Rows], ids: Sequence[Ints]) -> Iterator[tuple[Rows, 
     for rows, own in zip(fits, ids, strict=True):
         if np.isin(used, own).all():
             weight = np.where(np.isin(own, used) & (rows.weight == 0), 1, rows.weight)
-            yield replace(rows, weight=weight), own
+            alike = all(np.array_equal(own, other) for other in ids if len(other) == len(own))
+            yield replace(rows, weight=weight, shared_order=alike), own
 
 
 def _within(units: Units, held: Ints, fits: Sequence[Rows], ids: Sequence[Ints]) -> list[Units]:
@@ -177,9 +194,7 @@ def _joined(each: Sequence[Units], what: str) -> list[Units]:
         )
     codes, labels = pd.factorize(groupings[0].labels.append([g.labels for g in groupings[1:]]))
     places = np.split(codes, np.cumsum([len(g) for g in groupings[:-1]]))
-    kinds = {g.labels.inferred_type in ("string", "mixed") for g in groupings}
-    if len(kinds) > 1:
-        raise Refusal("One stage's labels are text and another's are not. Give them alike.")
+    _check_alike(*(g.labels for g in groupings))
     copies = np.zeros(len(labels))
     copies[codes] = every = np.concatenate([g.copies for g in groupings])
     if (copies[codes] != every).any():

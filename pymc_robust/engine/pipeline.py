@@ -108,7 +108,7 @@ def _with_stages(
     for own in fits if design is None else ():
         own.refuse_dropped(design)
         read_units(own.structure, design)
-    rows, along = [own.objective.rows for own in fits], [stage.along_rows for stage in stages]
+    rows, along = [own.objective.rows for own in fits], [stage.rows_given for stage in stages]
     last, *others = map(Known, shared_units(cast(Design | None, design), rows, along))
     pairs = zip(stages, others, strict=True)
     routes = (choose_route(x.fit, own, None, random_seed=random_seed) for x, own in pairs)

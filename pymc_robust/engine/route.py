@@ -31,7 +31,7 @@ from pymc_robust.refit.workers import WorkerOptions
 from pymc_robust.refusal import quoted
 
 # The reasons for leaving an entry uncorrected that `diagnose` notes on either route.
-NOTED = ("own unit", "discrete", "indirect", "unsure", "shape", "strayed", "plugged in")
+NOTED = ("own unit", "discrete", "indirect", "unsure", "shape", "strayed", "plugged in", "bent")
 
 
 class Evidence(NamedTuple):
@@ -120,9 +120,12 @@ class Route(ABC):
         own = np.full(len(smooth), "", object)
         own[smooth] = dominant(self._inherited(values), widths)
         caveats = Statuses.of_quantities(quantities, own)
-        for name in {*caveats} & {*objective.derived}:
-            if objective.parents(name) & {*self.given}:
-                caveats[name][:] = Status.uncorrected("plugged in")
+        bent = {name for own in self.target.carried for name in own.bent}
+        for name in caveats:
+            parents = objective.parents(name) if name in objective.derived else {name}
+            for reason, names in (("bent", bent), ("plugged in", {*self.given})):
+                if parents & names:
+                    caveats[name][:] = Status.uncorrected(reason)
         return statuses.limited(caveats)
 
     @cached_property

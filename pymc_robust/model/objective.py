@@ -36,6 +36,8 @@ class Objective(Protocol):
         The names of the model's Deterministics, and of its missing observations.
     changeable
         The names of the data that `with_data` can replace by any numbers.
+    formula
+        The formula from which a package such as Bambi built the model, if one did.
     precision
         The relative rounding error of the log density that the model's sampler stores.
     hard_constraints
@@ -50,6 +52,7 @@ class Objective(Protocol):
     derived: Sequence[str] = ()
     imputed: Sequence[str] = ()
     changeable: Sequence[str] = ()
+    formula: str = ""
     precision: float = 0.0
     hard_constraints: bool = False
     exact: bool = True
@@ -170,6 +173,10 @@ class Objective(Protocol):
     def shifted(self, shifts: Floats) -> "Objective":
         """The same model with each term's continuous observation moved by its own amount."""
         return self
+
+    def outcome_totals(self) -> Floats:
+        """For each term, the sum of its observed values, or 0 if it has none of its own."""
+        return np.zeros(len(self.rows))
 
     def with_data(self, values: Mapping[str, np.ndarray]) -> "Objective":
         """The same model on other values of its named data. It holds until the next call."""

@@ -18,7 +18,9 @@ from pymc_robust.refusal import Refusal
 # Version 6 added the status "conservative", three reasons, and the attr `structure` (`diagnose`).
 # Version 7 added `lean` to a sandwich, four reasons, the rows' layout to `loo`, the attrs
 # `corrected` and `new_groups` (`sample_predictive`), and the subgroups' coords (`average`).
-FORMAT_VERSION = 7
+# Version 8 added the status "corrected on average over groups", three reasons, the attr `given`,
+# the causes and the attr `table` (`diagnose`), and the result of `pool`.
+FORMAT_VERSION = 8
 LIBRARY = "pymc-robust"
 CALIBRATED, VARIATIONAL = "sample_calibrated", "sample_variational"
 CURVATURE_MATRIX = "curvature_matrix"  # The `pm.Data` that marks a model from `curvature`.

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 
-from pymc_robust.numerics.arrays import Bools, Floats
+from pymc_robust.numerics.arrays import Bools, Floats, Ints
 
 # Past this many rows, transposing a matrix for a sparse product costs more than a loop.
 LONG = 5000
@@ -48,6 +49,13 @@ def along_rows(sparse: Any, matrix: Floats) -> Floats:
     flat = matrix.mT.reshape(-1, matrix.shape[-2])
     columns = np.array([sparse @ x for x in flat]) if flat.shape[1] > LONG else (sparse @ flat.T).T
     return columns.reshape(*matrix.mT.shape[:-1], sparse.shape[0]).mT
+
+
+def by_place(values: Floats, places: Ints, size: int) -> "scipy.sparse.csr_array":
+    """A sparse matrix with each row's `values` in those of its `places` that are not negative."""
+    terms, columns = np.nonzero(places >= 0)
+    cells = values[terms, columns], (terms, places[terms, columns])
+    return scipy.sparse.csr_array(cells, (len(places), size))
 
 
 def normalised(rows: Floats) -> Floats:

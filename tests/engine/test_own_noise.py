@@ -6,6 +6,8 @@ import pytest
 import scipy
 
 import pymc_robust as pmr
+from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.model.structure import Structure
 from tests.casebook.cases import read
 from tests.exact import as_fit, multilevel_draws, multilevel_model, sd
 
@@ -145,6 +147,29 @@ def test_centred_and_non_centred_effects_and_their_averages_agree():
     means = pmr.average(fit, rows.rename("mean"), by=group, **given)
     np.testing.assert_allclose(sd(means, "mean"), sd(whole, "mean"), rtol=0.08)
     assert set(means["status"]["mean"].values) == {ON_AVERAGE}
+    given["design"] = pmr.Clustered(group)
+    means = pmr.average(fit, rows.rename("mean"), by=group, **given)
+    assert set(means["status"]["mean"].values) == {ON_AVERAGE}
+    assert pmr.diagnose(fit, **given).summary.loc["u[0]", "ratio"] > 1.5
+
+
+def test_groups_that_hold_several_clusters_are_not_taken_for_independent_rows():
+    rng, room = np.random.default_rng(3), np.arange(960) // 8
+    school, X = room // 6, np.ones((960, 1))
+    y = rng.normal(size=20)[school] + rng.normal(size=120)[room] + rng.normal(size=960)
+    fit, model = multilevel_draws(X, y, school, rng), multilevel_model(X, y, school)
+    robust = pmr.adjust(fit, model=model, design=pmr.Clustered(room))
+    assert robust.attrs["uncorrected"].split(", ")[-1] == "u"
+
+
+@pytest.mark.parametrize(("nu", "shown"), [(3, False), (100, True)])
+def test_a_student_t_cannot_show_a_groups_noise(nu, shown):
+    rng, group = np.random.default_rng(4), np.arange(300) // 10
+    with pm.Model() as model:
+        mean = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=30)[group]
+        pm.StudentT("y", nu=nu, mu=mean, observed=rng.standard_t(nu, 300))
+    structure = Structure(PyMCObjective(model), rng.normal(0, 0.3, (5, 31)))
+    assert bool(structure.noise_shown_by(np.arange(31) > 0)) is shown
 
 
 @pytest.mark.parametrize(("family", "level"), [("binary", -2.5), ("binary", 0), ("counts", -2)])

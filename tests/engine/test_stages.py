@@ -132,7 +132,11 @@ def test_what_reads_the_estimate_is_marked_and_its_average_is_corrected():
     given = cases.two_stage_least_squares(x, W, Z, y, rng)
     b = given["idata"].posterior["b"]
     columns = np.column_stack([given["model"]["regressor"].get_value(), W])
-    given["idata"]["posterior"]["mu"] = ("chain", "draw", "row"), b.values @ columns.T
+    draws = {
+        "b": b.values.reshape(-1, 3),
+        "sigma": given["idata"].posterior["sigma"].values.ravel(),
+    }
+    given["idata"] = as_fit(draws | {"mu": draws["b"] @ columns.T})
     with pytest.warns(pmr.RobustWarning, match="`mu` .it takes an earlier fit's estimate as known"):
         robust = pmr.adjust(**given)
     assert robust.attrs["uncorrected"] == "mu"
@@ -140,6 +144,8 @@ def test_what_reads_the_estimate_is_marked_and_its_average_is_corrected():
     assert sd(pmr.average(quantity="mu", **given), "mu") == pytest.approx(
         scipy.stats.sem(y), rel=0.05
     )
+    drawn = pmr.average(quantity=given["idata"].posterior.to_dataset()["mu"], **given)
+    assert sd(drawn, "mu") == pytest.approx(scipy.stats.sem(y), rel=0.05)
     with pytest.raises(pmr.Refusal, match="Pass that `given` again"):
         pmr.adjust(robust, model=given["model"])
 
@@ -198,6 +204,41 @@ def test_rows_are_matched_by_their_coords_or_by_clusters_labels(rows):
     families = pmr.Clustered({"x": rows[0] // 6, "y": rows[1] // 6})
     wanted = np.linalg.norm(np.bincount(SUBJECTS // 6, steps))
     assert error(pmr.adjust(**given, design=families)) == pytest.approx(wanted, rel=0.04)
+
+
+def test_labels_that_could_be_misread_are_refused():
+    given, _ = two_samples(*SAMPLES["shuffled"], SAMPLES["shuffled"])
+    with pytest.raises(pmr.Refusal, match="one array of labels could follow either"):
+        pmr.adjust(**given, design=pmr.Clustered(SUBJECTS // 6))
+    given, _ = two_samples(*SAMPLES["shuffled"], (SUBJECTS + 7, (SHUFFLED + 7).astype(str)))
+    with pytest.raises(pmr.Refusal, match="labels are text and another's are not"):
+        pmr.adjust(**given)
+
+
+@pytest.mark.parametrize("picked", [SHUFFLED, SHUFFLED[:400]])
+def test_rows_are_matched_as_a_function_picks_them(picked):
+    x, W, Z, y = cases.instrumented(rng := np.random.default_rng(9), 600)
+    every = np.hstack([W, Z])
+    first = linear_draws(every, x, rng)
+    with pm.Model(coords={"row": range(600)}) as model:
+        mean = pm.Deterministic("mu", every @ pm.Flat("b", shape=4), dims="row")
+        pm.Normal("x", mean, pm.LogNormal("sigma", 0, 1000, initval=1), observed=x, dims="row")
+    draws = {name: own.values.reshape(2000, -1) for name, own in first.posterior.items()}
+    first = as_fit(
+        {"b": draws["b"], "sigma": draws["sigma"][:, 0], "mu": draws["b"] @ every.T}, model
+    )
+    stage = pmr.Stage(first, model=model, data={"regressor": lambda p: p["mu"].isel(row=picked)})
+    fitted = cases.mean_of(first, "mu")[picked]
+    second = linear_draws(np.column_stack([fitted, W[picked]]), y[picked], rng)
+    robust = pmr.adjust(second, model=cases.second_stage(W[picked], fitted, y[picked]), given=stage)
+
+    def slope(kept):
+        rows = picked[kept[picked]]
+        own = every[rows] @ np.linalg.lstsq(every[kept], x[kept])[0]
+        return np.linalg.lstsq(np.column_stack([own, W[rows]]), y[rows])[0][0]
+
+    jackknife = np.std([slope(own != SUBJECTS) for own in SUBJECTS]) * 599**0.5
+    assert error(robust) == pytest.approx(jackknife, rel=0.05)
 
 
 def test_separate_samples_must_be_declared():
@@ -298,7 +339,7 @@ def test_bad_input_is_named_and_nothing_is_changed():
     rows = xr.DataArray(np.hstack(data[1:3]), dims=["row", "b_dim_0"])
     faults = {
         "no `pm.Data` of floats named `x`": {"x": "fitted"},
-        "does not compute `other`": {"regressor": "other"},
+        "has no variable `other`": {"regressor": "other"},
         r"`regressor` has shape \(1000,\), but the stage's `b` has \(4,\)": {"regressor": "b"},
         "`outcome` does not hold the stage's estimate": {"outcome": "fitted"},
         "`regressor` does not hold": {"regressor": lambda p: (p["b"] @ rows)[..., ::-1]},

@@ -82,10 +82,14 @@ class Earlier:
 
 
 class Carried(NamedTuple):
-    """An earlier fit, with B: the slopes of this fit's coordinates (columns) in its own."""
+    """An earlier fit, with B: the slopes of this fit's coordinates (columns) in its own.
+
+    `bent` names any scales that B does not describe.
+    """
 
     earlier: Earlier
     slopes: Floats
+    bent: frozenset[str] = frozenset()
 
 
 def by_gradient(earlier: Earlier, fit: Fit, frame: Frame, variability: Floats) -> Carried:
@@ -104,10 +108,14 @@ def by_gradient(earlier: Earlier, fit: Fit, frame: Frame, variability: Floats) -
     variances = quadratic(variability, frame.axes).clip(1) + np.square(shifts @ frame.axes).mean(
         axis=0
     )
-    if (far := _is_far(left @ frame.axes, variances)).any():
-        names = quoted(fit.objective.names[frame.targets][far])
-        raise earlier.too_uncertain(f"the estimate of {names} is far from linear")
-    return Carried(earlier, slopes)
+    far, objective = np.zeros(fit.objective.size, bool), fit.objective
+    far[frame.targets] = _is_far(left @ frame.axes, variances)
+    # A noise scale takes in squares of the data's changes, which leave the coefficients linear.
+    if (far & ~objective.constrained).any() or far[frame.targets].all():
+        raise earlier.too_uncertain(
+            f"the estimate of {quoted(objective.names[far])} is far from linear"
+        )
+    return Carried(earlier, slopes, frozenset(p.name for p in objective.parameters_in(far)))
 
 
 def by_draws(earlier: Earlier, fit: Fit, influence: Covariances, variability: Floats) -> Carried:

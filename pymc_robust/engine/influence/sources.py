@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_robust.designs.means import MeanSteps
 from pymc_robust.designs.small_sample import must_borrow
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Bools, Floats
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,12 @@ class Source:
     rest: Floats | float = 0.0
 
     @classmethod
-    def of_means(cls, means: MeanSteps, if_few: str) -> Self:
-        """The rows' own deviations from some averages. Where few units give them, `if_few`."""
-        doubts = {if_few: np.where(must_borrow(means.dof), np.inf, 0)}
+    def of_means(cls, means: MeanSteps, uneven: Bools, if_few: str) -> Self:
+        """The rows' own deviations from some averages, of which only the `uneven` have any.
+
+        Where few units give them, the status is `if_few`.
+        """
+        doubts = {if_few: np.where(must_borrow(means.dof) & uneven, np.inf, 0)}
         return cls(means.unbiased, means.dof, doubts)
 
     def scaled(self, factors: Floats) -> Self:

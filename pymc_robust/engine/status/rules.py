@@ -43,9 +43,11 @@ def of_estimate(result: Estimate, on_average: Bools | bool = False) -> Statuses:
     """
     fit, frame = result.problem.fit, result.frame
     own = np.where(on_average, Status.ON_AVERAGE, _of_parameters(result)).astype(object)
-    # The reasons of whole effects come last, and so prevail.
+    # The reasons of whole effects come last, and so prevail. What holds on average over groups does
+    # so whatever their scale is, but yields to any other reason.
+    first = {Status.uncorrected("boundary"): 0, Status.ON_AVERAGE: 1} if np.any(on_average) else {}
     others = sorted(
-        set(own) - {""}, key=lambda x: (x != Status.ON_AVERAGE, x not in own[frame.targets], x)
+        set(own) - {""}, key=lambda x: (first.get(x, 2), x not in own[frame.targets], x)
     )
     theta = subset(fit.theta, FEW_DRAWS)
     statuses, z = Statuses.uniform(fit, ""), frame.coordinates(theta)

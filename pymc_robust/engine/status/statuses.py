@@ -36,6 +36,7 @@ REASONS = {
     "discrete": "it is discrete, or depends on a discrete parameter",
     "indirect": "it is not a function of the likelihood's parameters",
     "plugged in": "it takes an earlier fit's estimate as known",
+    "bent": "it is far from linear in an earlier fit's estimate",
     "joined": "it takes few values, so its imputations are only joined",
     # Draws that failed their check, or had none.
     "missed": "the refits missed its target width or centre",
@@ -64,6 +65,7 @@ SERIOUS = (
     "unsure",
     "shape",
     "plugged in",
+    "bent",
 )
 
 

@@ -241,7 +241,7 @@ def _shared_targets(
         own = np.zeros(len(shared), bool)
         for p in structure.pooled:
             own[p.where] = shared[p.where]
-        targets &= ~own if structure.memberships(own) else True
+        targets &= ~own if structure.noise_shown_by(own) else True
     few = min(MOST_UNNAMED, len(fit.theta) // SAMPLES_PER_PARAMETER) if named.any() else np.inf
     effects = [p for p in structure.effects if shared[p.where].any()]
     for p in effects:
@@ -261,11 +261,12 @@ def _shared_targets(
 
 def _memberships(problem: Problem) -> Memberships | None:
     units, entries = problem.units, problem.integrated_effects
-    # Under a kernel, the design itself says that a group's rows depend on one another.
+    # The design itself may say that some of a group's rows depend on one another: under a kernel,
+    # or where the group holds several clusters.
     near = units.separate is None and any(own.kernel for own in units.groupings)
-    if near or (entries & problem.fixed).any():
+    if near or (problem.pooled.any() and not units.single_terms) or (entries & problem.fixed).any():
         return None
-    return problem.fit.structure.memberships(entries)
+    return problem.fit.structure.noise_shown_by(entries)
 
 
 def _check_size(problem: Problem) -> None:

@@ -30,6 +30,7 @@ from pymc_robust.numerics.arrays import ROUNDING, Bools, Floats, Ints
 from pymc_robust.numerics.budgets import MIN_DRAWS
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.frame import Frame
+from pymc_robust.numerics.linalg import by_place
 from pymc_robust.numerics.moderation import moderated
 from pymc_robust.numerics.tails import t_factor
 
@@ -77,7 +78,7 @@ class OwnNoise:
         entries = np.flatnonzero(members.columns.any(axis=1))
         plain = residuals_about(frame, entries, theta)
         loadings = members.loadings(objective, frame.center)
-        design = _sparse(loadings, members.data, objective.size)[:, entries]
+        design = by_place(loadings, members.data, objective.size)[:, entries]
         squares, leverages, spread = _along_draws(objective, theta, entries, plain, design)
         sds = np.bincount(entries, plain.std(axis=0), objective.size)
         groupings = [(own, np.zeros(len(own))) for own in _bins(loadings)]
@@ -119,13 +120,6 @@ def residuals_about(frame: Frame, entries: Ints, theta: Floats) -> Floats:
     """Some entries of each draw, less their regression on the frame's targets."""
     fitted = frame.coordinates(theta) @ frame.basis[entries].T
     return theta[:, entries] - frame.center[entries] - fitted
-
-
-def _sparse(values: Floats, places: Ints, size: int) -> Sparse:
-    """One row a term, with its `values` in the columns that `places` gives."""
-    terms, columns = np.nonzero(places >= 0)
-    cells = values[terms, columns], (terms, places[terms, columns])
-    return scipy.sparse.csr_array(cells, (len(places), size))
 
 
 def _along_draws(
@@ -223,9 +217,9 @@ def _prior_curvature(
             objective.prior_scores(center + side * column * sds, members.columns)
             for side in (-STEP, STEP)
         )
-        changes = _sparse(np.nan_to_num(behind - ahead), members.prior, objective.size)
+        changes = by_place(np.nan_to_num(behind - ahead), members.prior, objective.size)
         steps = 1 / (2 * STEP * sds[used.clip(0), None]).clip(1e-300)
-        found += changes.T @ _sparse(steps, used[:, None], objective.size)
+        found += changes.T @ by_place(steps, used[:, None], objective.size)
     # A heavy-tailed prior bends the other way in its tails, where the data decide the effect.
     convex = scipy.sparse.diags_array((found.diagonal() > 0).astype(float))
     return convex @ found @ convex

@@ -143,9 +143,10 @@ def _corrected(
     slopes = np.ptp(scale.forward(plain.mean(axis=0) + [-step / 2, step / 2]), axis=0) / step
     shares = scipy.sparse.hstack([part.shares for part in parts])
     deviations = scipy.sparse.hstack([part.deviations for part in parts])
+    uneven = abs(deviations).sum(axis=0) > step
     means = MeanSteps.of(route.units, shares, deviations)
     sources, theta = (
-        [Source.of_means(means, Status.uncorrected("few units"))],
+        [Source.of_means(means, uneven, Status.uncorrected("few units"))],
         subset(fit.theta, 10),
     )
 
@@ -153,7 +154,7 @@ def _corrected(
         return np.concatenate([part.under(objective, theta) for part in parts])
 
     # An earlier fit's estimate may also be in the quantity itself, or in its weights.
-    for earlier, _ in route.target.carried:
+    for earlier, *_ in route.target.carried:
         sources.append(earlier.source(earlier.slopes(fit.objective, averages)))
     found = route.propagate(scale.forward(plain), [x.scaled(slopes) for x in sources], rng)
     return scale.backward(found.draws), found.statuses, found.dof

@@ -17,6 +17,7 @@ from pymc_robust.designs.rows import Rows
 from pymc_robust.methods.average.subgroups import Subgroups
 from pymc_robust.model.fit import Fit, aligned, at_draws
 from pymc_robust.model.objective import Objective
+from pymc_robust.model.posterior import agree
 from pymc_robust.model.provenance import made_by
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.budgets import BATCH_CELLS, SAMPLES_PER_PARAMETER
@@ -109,11 +110,13 @@ class Population:
             for x in (np.ones_like(gaps), gaps)
         )
         drawn = drawn.mT.reshape(len(drawn), count)
-        named = not isinstance(quantity, xr.DataArray)
+        named = name in fit.objective.derived and not fit.objective.imputed
+        if named and isinstance(quantity, xr.DataArray):  # It may be that variable's own draws.
+            named = agree(fit.objective.constrain(fit.theta[:1], [name])[name], first[:1])
 
         def under(objective: Objective, theta: Floats) -> Floats:
             values = means
-            if named and name in objective.derived and not objective.imputed:
+            if named:
                 values = flat(objective.constrain(theta, [name])[name].mean(axis=0)[None])
             mixed = _mixing(weighted(objective.rows), codes, positions, size)[1]
             return (np.nan_to_num(values, posinf=0, neginf=0) @ mixed).T.ravel()

@@ -12,7 +12,9 @@ from pymc_robust.numerics.arrays import Floats
 from pymc_robust.refusal import listing
 
 COLUMNS = ["sd", "robust_sd", "ratio", "coverage", "flagged", "dof", "borrowed", "status"]
-MOST_ROWS, MOST_NOTES = 8, 3  # The most that are printed.
+CAUSES = ["parameter", "kind", "column", "p_value", "advice"]
+MOST_ROWS, MOST_NOTES, MOST_CAUSES = 8, 3, 3  # The most that are printed.
+LEADS = "Likely causes. Mend the first, and diagnose again:"
 # A ratio beyond this is worth a remark, even where chance could explain it.
 LARGE = 1.25
 
@@ -57,6 +59,22 @@ class Diagnosis(View):
         return self.dataset[columns].to_dataframe()[columns].rename_axis(None)
 
     @property
+    def causes(self) -> pd.DataFrame:
+        """What the model or the design seems to lack, likeliest first. It may be empty.
+
+        A row says that a `parameter` changes in some way, its `kind`, with a `column`. `p_value`
+        allows for the number of tests, and `advice` has the cures. The mean's causes come first,
+        since they set off the others' tests.
+        """
+        return pd.DataFrame({x: np.asarray(self.dataset.get(f"cause_{x}", [])) for x in CAUSES})
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The columns in which no cause was looked for, each with its reason."""
+        pairs = (np.asarray(self.dataset.get(f"skipped_{x}", [])) for x in ("column", "reason"))
+        return {str(name): str(why) for name, why in zip(*pairs, strict=True)}
+
+    @property
     def structure(self) -> str:
         """The fixed and the pooled effects that were found. It is empty if there are none."""
         return str(self.dataset.attrs.get("structure", ""))
@@ -79,17 +97,30 @@ class Diagnosis(View):
     def __repr__(self) -> str:
         table = [self._table().to_string(), *self._advice()] if self.miscalibrated else []
         notes = ["\n".join(f"- {note}" for note in self._notes())] if self.notes else []
-        return "\n\n".join([self._headline(), *table, *filter(None, [self.structure]), *notes])
+        causes = "\n".join(f"{n}. {own}" for n, own in enumerate(self._causes(), 1))
+        texts = [causes and f"{LEADS}\n{causes}", self._skipped(), self.structure]
+        return "\n\n".join([self._headline(), *table, *filter(None, texts), *notes])
 
     def _repr_html_(self) -> str:
         parts = [f"<p><b>{escape(self._headline())}</b></p>"]
         if self.miscalibrated:
             parts += [self._table().to_html(), *(f"<p>{escape(x)}</p>" for x in self._advice())]
-        if self.structure:
-            parts.append(f"<p>{escape(self.structure)}</p>")
+        if causes := self._causes():
+            parts += [f"<p>{LEADS}</p><ol>", *(f"<li>{escape(x)}</li>" for x in causes), "</ol>"]
+        parts += [f"<p>{escape(text)}</p>" for text in (self._skipped(), self.structure) if text]
         if self.notes:
             parts += ["<ul>", *(f"<li>{escape(note)}</li>" for note in self._notes()), "</ul>"]
         return as_html(parts)
+
+    def _causes(self) -> list[str]:
+        return [*self.causes["advice"][:MOST_CAUSES]]
+
+    def _skipped(self) -> str:
+        skipped = self.skipped
+        if not (self.dataset.attrs.get("table") or self._causes()):
+            return ""
+        columns = listing((f"`{name}` ({why})" for name, why in skipped.items()), MOST_ROWS)
+        return f"Not searched for causes: {columns}." * bool(skipped)
 
     def _notes(self) -> list[str]:
         hidden = len(self.notes) - MOST_NOTES

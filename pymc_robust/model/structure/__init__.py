@@ -15,7 +15,7 @@ from pymc_robust.model.objective import Objective
 from pymc_robust.model.parameters import Parameter
 from pymc_robust.model.structure import effects, hierarchy, locals, predictors, scalings
 from pymc_robust.model.structure.locals import Locals
-from pymc_robust.model.structure.memberships import Memberships
+from pymc_robust.model.structure.memberships import Memberships, is_concave
 from pymc_robust.model.structure.scalings import Scalings
 from pymc_robust.model.structure.weak_priors import Information
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
@@ -82,11 +82,17 @@ class Structure:
         return found
 
     def memberships(self, entries: Bools) -> Memberships | None:
-        """Which of some effects each term uses, if their groups' rows can show their own noise."""
-        objective, used = self.objective, self.objective.parameters_in(entries)
-        if not objective.exact or objective.rows.has("loss") or not {*used} & {*self.effects}:
+        """Which of some effects each term uses, if that can be told."""
+        if not self.objective.exact or not {*self.objective.parameters_in(entries)} & {
+            *self.effects
+        }:
             return None
-        return Memberships.find(objective, self.points, entries)
+        return Memberships.find(self.objective, self.points, entries)
+
+    def noise_shown_by(self, entries: Bools) -> Memberships | None:
+        """The `memberships` of some effects, if their groups' rows can show their own noise."""
+        found = None if self.objective.rows.has("loss") else self.memberships(entries)
+        return found if found and is_concave(self.objective, self.points, entries) else None
 
     def linked_by_prior(self, own: Locals) -> list[Parameter]:
         """The variables whose prior links one unit's entries to another's, as a field's does."""

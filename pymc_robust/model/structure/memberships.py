@@ -13,6 +13,9 @@ from pymc_robust.model.structure.locals import SHARED, sole_owners
 from pymc_robust.numerics.arrays import ROUNDING, Bools, Floats, Ints
 from pymc_robust.numerics.linalg import normalised
 
+MOST_CONVEX = (
+    0.005  # The share of curvature that may have the wrong sign. A t with ν = 10 has this.
+)
 MOST_COLUMNS = 30  # Each intercept or slope that varies by group takes a few passes over the rows.
 
 
@@ -63,6 +66,19 @@ class Memberships:
         """What each row's predictor multiplies its effects by, as a unit vector of either sign."""
         scores = np.nan_to_num(objective.scores(theta, self.columns), posinf=0, neginf=0)
         return normalised(scores * (self.data >= 0))
+
+
+def is_concave(objective: Objective, points: Floats, entries: Bools) -> bool:
+    """Whether the rows' terms bend one way along some effects, as a Student-t's do not.
+
+    Otherwise a noisy group's effect settles on a few of its rows, and their curvature says little
+    of how far it would move in another sample.
+    """
+    step = entries * (points[-1] - points[0]) / 4
+    behind, here, ahead = objective.terms_at(points[0] + np.outer([-1, 0, 1], step))
+    with np.errstate(invalid="ignore"):
+        bends = np.nan_to_num(2 * here - ahead - behind, posinf=0, neginf=0)
+    return bool(-bends.clip(max=0).sum() < MOST_CONVEX * bends.clip(0).sum())
 
 
 def _splits(parameter: Parameter) -> Iterator[Ints]:

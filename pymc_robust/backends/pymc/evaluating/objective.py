@@ -43,6 +43,7 @@ class PyMCObjective(BoundModel, Objective):
         self._batches: dict[Program, int] = {}
         self.derived = [variable.name for variable in self.model.deterministics]
         self.imputed = [variable.name for variable in self.graph.imputed]
+        self.formula = self.source.formula
         shared = (v for v in self.model.data_vars if isinstance(v, SharedVariable))
         self.changeable = [str(v.name) for v in shared if not is_discrete(v)]
         types = [value.type.dtype for value in self.graph.values if not is_discrete(value)]

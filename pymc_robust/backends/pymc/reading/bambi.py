@@ -53,6 +53,7 @@ def read_bambi(spec: Any, attrs: Mapping[Any, Any]) -> Source:
         _complete_rows(spec) if spec.dropna else None,
         {BAMBI_ROWS: spec.data.index},
         partial(_restore_offsets, model),
+        formula=spec.formula.main,
     )
 
 

@@ -34,6 +34,8 @@ class Source:
         As for `Graph`.
     discrete
         Whether discrete parameters are accepted. They have no gradient, which most methods need.
+    formula
+        As for `Objective`.
     correcting
         Whether the terms serve only to correct a fit, as those of a `Moments` variable can.
     """
@@ -49,4 +51,5 @@ class Source:
     orders: Mapping[str, Conditioning] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()
     discrete: bool = False
+    formula: str = ""
     correcting: bool = False
