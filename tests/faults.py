@@ -131,12 +131,12 @@ FAULTS = {
         "",
     ),
     "too-fine": (
-        normal(lambda rng, d, e: in_rooms(rng, d, e) + 2 * shock(rng, d["school"]), design=by_room),
+        normal(lambda rng, d, e: in_rooms(rng, d, e) + shock(rng, d["school"]), design=by_room),
         *("b[0]", "varies by", "school"),
     ),
     "multilevel-slopes": (
         normal(
-            lambda rng, d, e: in_rooms(rng, d, e) + shock(rng, d["room"]) * d["x"],
+            lambda rng, d, e: in_rooms(rng, d, e) + 0.5 * shock(rng, d["room"]) * d["x"],
             "multilevel",
             by_row,
         ),

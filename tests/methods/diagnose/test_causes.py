@@ -42,7 +42,7 @@ def test_a_right_model_has_no_cause(name):
 
 
 def test_a_missing_terms_p_value_is_the_robust_score_tests():
-    data = table(rng := np.random.default_rng(1))
+    data = table(rng := np.random.default_rng(1)).assign(v=rng.uniform(-2, 2, 600))
     y = (data["x"] + 0.25 * data["v"] + np.abs(data["v"]) ** 0.5 * rng.normal(size=600)).to_numpy()
     given = fitted(rng, data, y) | {"data": data[["v"]]}
     X = sm.add_constant(data[["x", "w"]])

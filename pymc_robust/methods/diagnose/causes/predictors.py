@@ -24,6 +24,7 @@ from pymc_robust.numerics.draws import spread_over
 from pymc_robust.numerics.linalg import by_place
 
 MOST_SLOPES = 20  # Of each predictor, so many coefficients are tested. The rest are only fitted.
+PILED = 0.05  # A squared normal's 5% point is under 1% of its median, and an exponential's is 7%.
 STEP = 0.01  # Derivatives along the level are taken over this share of one row's standard error.
 
 
@@ -242,7 +243,7 @@ class _Reader:
             coefficients=[first, *(known[at] for at in slopes)],
             loadings=np.column_stack([np.ones(len(terms)), loadings[:, slopes]]),
             step=step,
-            scores=level,
+            scores=level if is_mean else weights * _as_size(level / weights),
             weights=weights,
             copies=objective.rows.frequency[terms],
             design=loadings[:, shared] if not shared.all() else loadings,
@@ -297,6 +298,19 @@ def _level(scores: Floats) -> Floats:
     gaps = squares - squares[:, [squares.mean(axis=0).argmin()]]
     close = gaps.mean(axis=0) <= STANDARD_ERRORS * gaps.std(axis=0) / np.sqrt(len(gaps)) + ROUNDING
     return np.eye(scores.shape[1])[everywhere[close.argmax()]]
+
+
+def _as_size(scores: Floats) -> Floats:
+    """A scale's scores as the residuals' sizes, not their squares, as in Levene's test.
+
+    They are known by how they pile up against a bound. They then have one distribution in every
+    row, so any function of them serves.
+    """
+    for sign in (1, -1):
+        least, low, median = np.quantile(sign * scores, [0, 0.05, 0.5])
+        if low - least < PILED * (median - least):
+            return sign * np.sqrt(sign * scores - least)
+    return scores
 
 
 def _is_even(curvatures: Floats, rows: Bools) -> Bools:

@@ -5,7 +5,6 @@ those pieces, summed within the design's units. So a test needs no more of the m
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -13,6 +12,9 @@ import scipy
 from pymc_robust.designs.base import Units
 from pymc_robust.methods.diagnose.causes.predictors import Predictor
 from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats, Ints
+
+MOST_SDS = 2.5  # A tested column is cut off here, so that no few rows decide the test or swamp it.
+LEAST_LEFT = 0.1  # Of a cell's variance, the share that must be left after its label's fit.
 
 
 def summing(codes: Ints) -> "scipy.sparse.csc_array":
@@ -39,6 +41,9 @@ def design_variance(predictor: Predictor, units: Units, pieces: Floats) -> tuple
 def changes(predictor: Predictor, units: Units, columns: Floats) -> Floats:
     """Whether the predictor lacks each column as a term. NaN for one that it has already."""
     weights, scores, added = predictor.weights, predictor.left, predictor.residuals(columns)
+    is_new = (information := weights @ added**2) > SINGLE_ROUNDING * (weights @ columns**2)
+    limits = MOST_SDS * np.sqrt(information / weights.sum())
+    added = predictor.residuals(added.clip(-limits, limits))
     information, unbiased = weights @ added**2, scores / np.sqrt(1 - predictor.leverages)
     variance, dof = design_variance(predictor, units, unbiased[:, None] * added)
     # Skewed pieces look too precise in a sample that lacks their tail, so also pool the rows.
@@ -46,61 +51,47 @@ def changes(predictor: Predictor, units: Units, columns: Floats) -> Floats:
     with np.errstate(all="ignore"):
         found = np.abs(scores @ added) / np.sqrt(np.maximum(variance, pooled))
         found = found if dof == np.inf else -scipy.special.ndtri(scipy.special.stdtr(dof, -found))
-    return np.where(information > SINGLE_ROUNDING * (weights @ columns**2), found, np.nan)
+    return np.where(is_new, found, np.nan)
 
 
 def varies(predictor: Predictor, of_units: Ints, columns: Iterable[Ints]) -> Iterator[Floats]:
-    """For each column of labels, whether each coefficient's scores are alike in rows of one label.
+    """For each column of labels, whether each coefficient's scores differ between the labels.
 
-    The statistic sums the products of pairs from different units. Its null distribution is fitted
-    by its variance and its skewness, which depend on no order of the rows.
+    This is an analysis of variance of the cells, each of which is one unit's rows of one label.
+    Every label has a variance of its own, as in Brown and Forsythe's test.
     """
-    rows = _powers(predictor.tested)
-    # A fitted effect makes the scores of its own rows alike, by their leverage.
-    fitted = predictor.leverages / (1 - predictor.leverages) @ rows.squares
-    least = (SINGLE_ROUNDING * rows.squares.sum(axis=0)) ** 2
+    information = np.multiply(predictor.weights[:, None], predictor.centred**2, order="C")
+    rows = predictor.tested, information, information * predictor.leverages[:, None]
     for labels in columns:
-        cells, unit, label = rows, of_units, labels
+        (scores, sizes, fitted), unit, label = rows, of_units, labels
         if np.bincount(of_units).max() > 1:
             _, first, codes = np.unique(labels * (of_units.max() + 1) + of_units, True, True)
-            cells, unit, label = _powers(summing(codes) @ rows.values), unit[first], label[first]
-        sums, second, fourth = (summing(label) @ own for own in cells[:3])
-        total = ((sums**2 - second).sum(axis=0) - fitted) / 2
-        variance = (second**2 - fourth).sum(axis=0) / 2
-        cumulant = (second * (second**2 - 3 * fourth)).sum(axis=0) + 2 * cells.sixth
-        if np.bincount(unit).max() > 1:
-            variance, cumulant = np.transpose([_crossed(x, unit, label) for x in cells.values.T])
-        # Skewed scores, as a scale's are, also skew each pair's product.
-        sizes = np.bincount(label)
-        cumulant += cells.third**2 * (sizes @ (sizes - 1)) / 2
-        variance = np.where(variance > least, variance, np.nan)
-        yield as_normal(total / np.sqrt(variance), cumulant / variance**1.5)
+            scores, sizes, fitted = (summing(codes) @ own for own in rows)
+            unit, label = unit[first], label[first]
+        by_label = summing(label)
+        sums, totals = by_label @ scores, (by_label @ sizes).clip(1e-300)
+        shares = sizes / totals[label]
+        left = 1 - shares - fitted / sizes.clip(1e-300)
+        # A label that its own fit would use up, as one of a single cell would be, shows nothing.
+        kept = by_label @ (shares * left) > LEAST_LEFT
+        within = (scores - shares * sums[label]) * kept[label] / np.sqrt(left.clip(LEAST_LEFT))
+        variances = by_label @ within**2
+        total, squares = variances.sum(axis=0), np.square(variances).sum(axis=0)
+        if np.bincount(unit).max() > 1:  # The labels' sums then share their units' scores.
+            cells = (scipy.sparse.csr_array((own, (unit, label))) for own in within.T)
+            squares = np.array([(own.T @ own).power(2).sum() for own in cells])
+        with np.errstate(all="ignore"):
+            dofs = (by_label @ (shares * left)) / (by_label @ shares**2)
+            error = np.where(kept, variances**2 / dofs, 0).sum(axis=0)
+            ratio = (kept * sums**2).sum(axis=0) / total
+            known = total > SINGLE_ROUNDING * np.square(predictor.tested).sum(axis=0)
+            yield np.where(known, _of_ratio(ratio, total**2 / squares, total**2 / error), np.nan)
 
 
-class _Powers(NamedTuple):
-    """Some columns, two of their powers, and then their mean cube and the sum of its square."""
-
-    values: Floats
-    squares: Floats
-    fourths: Floats
-    third: Floats
-    sixth: Floats
-
-
-def _powers(values: Floats) -> _Powers:
-    cubes = (squares := values * values) * values
-    return _Powers(
-        values, squares, squares * squares, cubes.mean(axis=0), np.square(cubes).sum(axis=0)
-    )
-
-
-def _crossed(cells: Floats, unit: Ints, label: Ints) -> tuple[float, float]:
-    """The variance and the third cumulant, where a unit has several labels and so several cells."""
-    matrix = scipy.sparse.csr_array((cells, (unit, label)))
-    gram, own = matrix.T @ matrix, matrix.power(2).sum(axis=1)
-    through = ((matrix @ gram) * matrix).sum(axis=1)
-    variance = (gram.power(2).sum() - own @ own) / 2
-    return variance, ((gram @ gram) * gram).sum() - 3 * own @ through + 2 * (own**3).sum()
+def _of_ratio(ratio: Floats, between: Floats, within: Floats) -> Floats:
+    """The normal deviate of an F variable, by Paulson's cube root."""
+    root, above, below = np.cbrt(ratio), 2 / (9 * between), 2 / (9 * within)
+    return ((1 - below) * root - (1 - above)) / np.sqrt(above + below * root**2)
 
 
 def drifts(predictor: Predictor, times: Floats, series: Ints) -> Floats:
