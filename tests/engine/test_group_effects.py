@@ -230,9 +230,10 @@ def test_crossed_scales_near_zero_do_not_blow_up(ways):
     before, after = (d.posterior["tau"].quantile(0.95, ["chain", "draw"]) for d in (fit, robust))
     assert (after < 3 * before).all()
     assert (after > 0.9 * before).all()
-    # A unit's own effect holds on average, and one that many units inform holds by itself.
+    # A unit's own effect holds on average at best, unlike one that many units inform.
     for name, way in (("s", 0), ("i", 1)):
-        assert ("on average" in robust["status"][name].values[0]) == (way in ways)
+        status = robust["status"][name].values[0]
+        assert ("on average" in status or "single unit" in status) == (way in ways)
 
     # Leaving every width alone is no answer: a slope that varies both ways must be widened.
     y = y + within @ (x * (dummies @ other.normal(size=32)))

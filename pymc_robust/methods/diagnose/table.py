@@ -71,7 +71,7 @@ def _entries(
     listed = set(names if var_names is not None else [])
     if (targets := route.targets) is not None:
         listed |= {p.name for p in objective.parameters if targets[p.where].all()}
-        judged = {*listed, *statuses.having(Status.ON_AVERAGE)}
+        judged = {*listed, *statuses.only(fit.posterior).having(Status.ON_AVERAGE)}
         names = [n for n in names if n in judged or n not in free or targets[free[n].where].any()]
     stand_ins = {p.name: dict(p.shown) for p in objective.parameters}
     names = list(dict.fromkeys(shown for name in names for shown in stand_ins.get(name) or [name]))

@@ -128,7 +128,7 @@ def test_adjusting_twice_equals_adjusting_once(fan, robust, tmp_path):
     reloaded = xr.load_datatree(tmp_path / "robust.nc")
     xr.testing.assert_identical(reloaded, robust)
     xr.testing.assert_identical(pmr.adjust(reloaded, model=fan[0]), robust)
-    assert robust.attrs["format_version"] == 7
+    assert robust.attrs["format_version"] == 8
     assert (robust.attrs["method"], robust.attrs["design"]) == ("adjust", "independent rows")
 
 

@@ -11,7 +11,16 @@ import statsmodels.api as sm
 
 import pymc_robust as pmr
 from tests.casebook.cases import read
-from tests.exact import as_fit, linear_draws, linear_model, multilevel_draws, multilevel_model, sd
+from tests.exact import (
+    as_fit,
+    linear_draws,
+    linear_model,
+    logit_draws,
+    logit_model,
+    multilevel_draws,
+    multilevel_model,
+    sd,
+)
 from tests.faults import FAULTS, RIGHT, fitted, shock, table
 
 FIRST = ["parameter", "kind", "column"]
@@ -33,24 +42,42 @@ def test_each_fault_is_named_first_and_plotted(name):
 
 
 @pytest.mark.parametrize("name", RIGHT)
-def test_a_right_model_has_no_cause(name):
-    diagnosis = pmr.diagnose(**RIGHT[name](np.random.default_rng(0)))
-    assert diagnosis.causes.empty
+def test_a_right_model_rarely_has_a_cause(name):
+    found = [pmr.diagnose(**RIGHT[name](np.random.default_rng(seed))) for seed in range(4)]
+    diagnosis, *others = sorted(found, key=lambda own: len(own.causes))
+    # At a level of 5%, two alarms in four samples have a chance of 1.4%.
+    assert sum(not own.causes.empty for own in others) <= 1
     assert diagnosis.causes.columns.tolist() == [*FIRST, "p_value", "advice"]
     with pytest.raises(pmr.Refusal, match="names no cause"):
         pmr.plot_causes(diagnosis)
 
 
-def test_a_missing_terms_p_value_is_the_robust_score_tests():
+def test_a_missing_terms_p_value_is_that_of_its_robust_t_test():
     data = table(rng := np.random.default_rng(1)).assign(v=rng.uniform(-2, 2, 600))
-    y = (data["x"] + 0.25 * data["v"] + np.abs(data["v"]) ** 0.5 * rng.normal(size=600)).to_numpy()
-    given = fitted(rng, data, y) | {"data": data[["v"]]}
-    X = sm.add_constant(data[["x", "w"]])
-    pieces = (null := sm.OLS(y, X).fit()).resid * sm.OLS(data["v"], X).fit().resid
-    z = pieces.sum() / np.linalg.norm(pieces / np.sqrt(1 - null.get_influence().hat_matrix_diag))
+    y = (data["x"] + 0.3 * data["v"] + np.abs(data["v"]) ** 0.5 * rng.normal(size=600)).to_numpy()
+    causes = pmr.diagnose(**fitted(rng, data, y) | {"data": data[["v"]]}).causes
+    t = sm.OLS(y, sm.add_constant(data[["x", "w", "v"]])).fit(cov_type="HC2").tvalues["v"]
     # The mean has four tests and sigma two, which share three fifths of the level.
-    wanted = 2 * scipy.stats.norm.sf(z) * 6 / 0.6
-    assert pmr.diagnose(**given).causes.loc[0, "p_value"] == pytest.approx(wanted, rel=1e-3)
+    chance = causes.loc[0, "p_value"] * 0.6 / 6
+    assert scipy.stats.t.isf(chance / 2, 600 / 1.8) == pytest.approx(t, rel=0.01)
+
+
+def test_a_count_of_two_is_a_repeated_row():
+    rng = np.random.default_rng(7)
+    rows = pd.DataFrame(
+        {"site": rng.choice(list("abcdef"), 900), "dose": rng.integers(3, size=900) / 2}
+    )
+    rows["y"] = rng.binomial(1, scipy.special.expit(rows["dose"] + 0.7 * shock(rng, rows["site"])))
+    cells, ones = rows.value_counts().reset_index(), np.ones((900, 1))
+    fit = logit_draws(ones, rows["y"].to_numpy(), rng)
+    wanted = pmr.diagnose(fit, model=logit_model(ones, rows["y"].to_numpy()), data=rows).causes
+    model = pmr.weight(
+        logit_model(ones[: len(cells)], cells["y"].to_numpy()), frequency=cells["count"]
+    )
+    found = pmr.diagnose(fit, model=model, data=cells)
+    assert found.skipped["count"] == "the rows' frequencies"
+    pd.testing.assert_frame_equal(found.causes, wanted, rtol=0.01, atol=0)
+    assert {*wanted["column"]} == {"site", "dose"}
 
 
 def bambi_fit(formula, data, outcome, columns):
@@ -76,7 +103,7 @@ def test_sleepstudys_subjects_are_named_in_bambis_words():
         sd(robust, "Intercept") / sd(given["idata"], "Intercept"), abs=0.1
     )
     declared = pmr.diagnose(**given, design=pmr.Clustered("subject")).causes
-    assert "subject" not in declared["column"].tolist()
+    assert not {"varies by", "drifts within"} & {*declared["kind"]}
 
 
 def test_a_state_panel_with_and_without_the_states_effects():
@@ -185,6 +212,7 @@ def test_a_table_that_does_not_fit_is_refused():
         "`data` has an index that holds the rows of `row` in another order": data[::-1],
         "index of `data` has other rows": data.set_axis(data.index + 1),
         "two columns named `x`": data[["x", "x"]],
+        "`y` has the model's values in another order": data.assign(y=np.sort(y)),
     }
     for message, own in faults.items():
         with pytest.raises(pmr.Refusal, match=message):

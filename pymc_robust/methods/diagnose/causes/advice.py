@@ -1,5 +1,6 @@
 """A finding in words, with both cures: a better model, and a design that allows for this one."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -37,10 +38,15 @@ def advice(own: Finding, columns: list[Candidate], speaker: Speaker) -> str:
     """What was found, and what to do."""
     outcome, name, column = own.predictor.outcome, own.coefficient.label, own.column
     if column is None:
-        return _by_row(own, bool(speaker.formula))
+        return _by_row(own, speaker.formula)
     slope = slope_column(own, columns)
     term = own.coefficient.variable if speaker.formula else slope.name if slope else ""
-    if own.place:
+    # With no intercept, a Bambi model's level is one of its slopes.
+    is_slope = bool(
+        own.place
+        or (own.predictor.is_mean and term in {x.name for x in columns if x.numbers is not None})
+    )
+    if is_slope:
         subject = f"The slope of `{term}`" if term else f"`{name}`"
         subject += f" (`{name}`)" * (bool(term) and term != name)
     else:
@@ -48,32 +54,33 @@ def advice(own: Finding, columns: list[Candidate], speaker: Speaker) -> str:
     found = f"{subject} {own.kind} `{column.name}`"
     if own.time:
         found = f"{subject} drifts over `{own.time.name}` within each `{column.name}`"
-    cure = _in_formula(own, column, term) if speaker.formula else _in_model(own, column)
+    cure = _in_formula(own, column, term * is_slope, speaker.formula) or _in_model(own, column)
     return f"{found}. {cure}, or {_design(own, column, speaker) or KEEP}."
 
 
-def _in_formula(own: Finding, column: Candidate, term: str) -> str:
+def _in_formula(own: Finding, column: Candidate, slope: str, formula: str) -> str | None:
+    """The cure in Bambi's terms, if it has one. An ordinal model's thresholds take no formula."""
     name = column.name if column.name.isidentifier() else f"`{column.name}`"
-    few = len(column.labels) < MIN_UNITS
-    if own.kind == Kind.VARIES and not few:
-        added = f"({term if own.place else 1} | {name})"
-    elif own.kind in (Kind.VARIES, Kind.CHANGES):
-        added = f"C({name})" if own.kind == Kind.VARIES else name
-        added = f"{term}:{added}" if own.place else added
+    scale = "" if own.predictor.is_mean else own.coefficient.variable.partition("_")[0]
+    if not formula or scale == "threshold" or own.kind in (Kind.DRIFTS, Kind.DRIFTS_WITHIN):
+        return None
+    if slope == column.name:
+        return f"Add an intercept, or {_code(f'I({name} ** 2)')}"
+    if own.kind == Kind.VARIES and len(column.labels) >= MIN_UNITS:
+        added = f"({slope or 1} | {name})"
     elif own.kind == Kind.CURVES:
-        added = f"bs({name}, df=4)"
+        # A spline would repeat a straight line that the formula has already.
+        has = not scale and column.name in re.findall(r"[\w.]+", formula)
+        added = f"I({name} ** 2)" if has else f"bs({name}, df=4)"
     else:
-        return _in_model(own, column)
-    if own.predictor.is_mean:
-        return f"Add {_code(added)}"
-    scale = own.coefficient.variable.partition("_")[0]
-    return f"Add {_code(f'{scale} ~ {added}')} to the formula"
+        added = f"{slope}:" * bool(slope) + (f"C({name})" if own.kind == Kind.VARIES else name)
+    return f"Add {_code(f'{scale} ~ {added}')} to the formula" if scale else f"Add {_code(added)}"
 
 
 def _in_model(own: Finding, column: Candidate) -> str:
     name, label = column.name, own.coefficient.label
     if own.kind in (Kind.DRIFTS, Kind.DRIFTS_WITHIN):
-        return "Give it a trend or an autoregression"
+        return "Give it a smooth trend or an autoregression"
     if own.kind == Kind.VARIES:
         return f"Give `{label}` a value for each `{name}`" + ", with a pooled prior" * (
             len(column.labels) >= MIN_UNITS
@@ -90,7 +97,7 @@ def _design(own: Finding, column: Candidate, speaker: Speaker) -> str | None:
     design: Design
     if own.kind == Kind.DRIFTS and column.numbers is not None:
         design, code = Serial({own.predictor.outcome: column.numbers}), f"pmr.Serial({values})"
-    elif own.kind in (Kind.VARIES, Kind.DRIFTS_WITHIN):
+    elif own.kind in (Kind.VARIES, Kind.DRIFTS_WITHIN) and len(column.labels) >= MIN_UNITS:
         labels = np.where(column.codes >= 0, column.codes, np.nan)
         design, code = Clustered({own.predictor.outcome: labels}), f"pmr.Clustered({values})"
     else:
@@ -102,16 +109,20 @@ def _design(own: Finding, column: Candidate, speaker: Speaker) -> str | None:
     return f"pass `design={code}`{effect}"
 
 
-def _by_row(own: Finding, is_bambi: bool) -> str:
+def _by_row(own: Finding, formula: str) -> str:
     outcome = own.predictor.outcome
     if own.predictor.is_mean:
         found = f"`{outcome}` varies more than the model allows (overdispersion)"
-        family = '`family="negativebinomial"` or `"beta_binomial"`'
-        other = "a negative binomial or a beta-binomial"
+        family = "beta_binomial" if re.match(r"\s*(p|prop\w*)\(", formula) else "negativebinomial"
+        words = "a negative binomial for counts or a beta-binomial for proportions"
     else:
-        found = f"`{outcome}` has heavier tails than the model allows"
-        family, other = '`family="t"`', "a Student-t"
-    return f"{found}. Use a wider family, such as {family if is_bambi else other}, or {KEEP}."
+        found, family, words = (
+            f"`{outcome}` has heavier tails than the model allows",
+            "t",
+            "a Student-t",
+        )
+    example = f'`family="{family}"`' if formula else words
+    return f"{found}. Use a wider family, such as {example}, or {KEEP}."
 
 
 def _code(text: str) -> str:

@@ -56,7 +56,12 @@ def candidates(fit: Fit, data: Any) -> tuple[dict[str, list[Candidate]], dict[st
     """For each observed variable, the columns that fit it. Also, why each other one is skipped."""
     rows, found, skipped, refusals = fit.objective.rows, {}, dict[str, str](), []
     table, totals = _as_table(data), fit.objective.outcome_totals()
-    named = {*re.findall(r"[\w.]+", fit.objective.formula.partition("~")[0])}
+    response = fit.objective.formula.partition("~")[0]
+    # The second argument of these is a number of trials, or a weight.
+    response = (
+        response.partition(",")[0] if re.match(r"\s*(p|prop\w*|weighted)\(", response) else response
+    )
+    named = {*re.findall(r"[\w.]+", response)}
     for block, where in zip(rows.blocks, rows.slices, strict=True):
         own = replace(
             rows, blocks=(block,), weight=rows.weight[where], frequency=rows.frequency[where]
@@ -66,7 +71,9 @@ def candidates(fit: Fit, data: Any) -> tuple[dict[str, list[Candidate]], dict[st
         except Refusal as refusal:
             refusals.append(refusal)
             columns = []
-        read = {name: _read(name, x, own.used, totals[where], named) for name, x in columns}
+        for name, values in columns if table is not None else ():
+            _check_order(name, values, own, totals[where])
+        read = {name: _read(name, x, own, totals[where], named) for name, x in columns}
         found[block.name] = [x for x in read.values() if isinstance(x, Candidate)]
         skipped |= {name: why for name, why in read.items() if isinstance(why, str)}
     if len(refusals) == len(rows.blocks):
@@ -103,6 +110,23 @@ def _of_table(rows: Rows, table: pd.DataFrame) -> Iterator[tuple[str, pd.Series]
         yield str(name), Column.read(column, "").values.iloc[places]
 
 
+def _check_order(name: str, values: pd.Series, rows: Rows, outcome: Floats) -> None:
+    """Refuse a column that has the model's own values, or its outcome's, in another order."""
+    if values.dtype.kind not in "iuf" or values.nunique() <= MIN_UNITS:
+        return
+    # A lagged outcome could have the same values, so only a column of the outcome's name counts.
+    known = [outcome] * (name == rows.blocks[0].name)
+    with suppress(Refusal, TypeError, ValueError):
+        known += [rows.spread(name).to_numpy(float)] if name in rows.data else []
+    given = values.to_numpy(float, na_value=np.nan)
+    for own in known:
+        if np.allclose(np.sort(given), np.sort(own)) and not np.allclose(given, own):
+            raise Refusal(
+                f"`{name}` has the model's values in another order, so the rows of `data` are not "
+                "the model's. Pass the table in the order in which it was fitted."
+            )
+
+
 def _of_model(rows: Rows) -> Iterator[tuple[str, pd.Series]]:
     """The model's data and coords that have a value a row, and the columns of its matrices."""
     coords = {dim: (own, (dim,)) for dim, own in rows.indexes.items() if not dim.startswith("__")}
@@ -121,11 +145,11 @@ def _of_model(rows: Rows) -> Iterator[tuple[str, pd.Series]]:
 
 
 def _read(
-    name: str, values: pd.Series, used: Bools, outcome: Floats, named: set[str]
+    name: str, values: pd.Series, rows: Rows, outcome: Floats, named: set[str]
 ) -> Candidate | str:
     """A candidate, or the reason for which the column is none."""
     try:
-        present = ~is_missing(values) & used
+        present = ~is_missing(values) & rows.used
         codes, labels = pd.factorize(values.where(present))
     except TypeError:
         return "not numbers, labels or times"
@@ -138,6 +162,8 @@ def _read(
     )
     if name in named or _is_outcome(codes if numbers is None else numbers, outcome, present):
         return "the outcome"
+    if numbers is not None and np.array_equal(numbers[present], rows.frequency[present]):
+        return "the rows' frequencies"
     whole = numbers is None or is_time or not np.any(numbers[present] % 1)
     if (
         labels.inferred_type == "string"

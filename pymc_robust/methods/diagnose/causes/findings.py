@@ -52,5 +52,11 @@ class Finding(NamedTuple):
 
     @property
     def tier(self) -> int:
-        """A fault in the mean sets off the scale's tests too, and any sets off the last kind's."""
-        return 2 if self.kind == Kind.BY_ROW else int(not self.predictor.is_mean)
+        """Its place in the order in which faults set off one another's tests.
+
+        A random slope makes a series drift, a fault in the mean changes the scale's scores, and
+        any of them makes the rows vary.
+        """
+        if self.kind == Kind.BY_ROW:
+            return 4
+        return 2 * (not self.predictor.is_mean) + (self.kind == Kind.DRIFTS_WITHIN)

@@ -112,7 +112,7 @@ class Predictor:
         if self.effects is not None:
             squares = self.effects.power(2) * self.weights[:, None]
             found += squares @ (1 / squares.sum(axis=0).clip(1e-300))
-        return found.clip(max=MAX_LEVERAGE)
+        return (found / self.copies).clip(max=MAX_LEVERAGE)
 
     def _within(self, columns: Floats) -> Floats:
         if self.effects is None:

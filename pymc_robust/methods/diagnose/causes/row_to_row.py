@@ -68,9 +68,7 @@ def row_to_row(
 def _deviate(predictor: Predictor, units: Units, pieces: Floats, null: Floats) -> float:
     copies, null = predictor.copies, null - null.mean()
     centred = copies * (pieces - copies @ pieces / copies.sum())
-    effect = design_variance(predictor, units, centred[:, None])[0][0] / (
-        centred @ (centred / copies)
-    )
+    effect = design_variance(predictor, units, centred[:, None])[0] / (centred @ (centred / copies))
     count = copies.sum() / max(effect, 1)
     skew = np.mean(null**3) / null.std() ** 3 / np.sqrt(count)
     return float(as_normal(copies @ pieces / copies.sum() / null.std() * np.sqrt(count), skew))

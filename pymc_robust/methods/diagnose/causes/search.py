@@ -91,6 +91,8 @@ def _is_only_code(own: Finding) -> bool:
         return False
     predictor, values = own.predictor, own.column.numbers[own.predictor.places]
     distinct, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    if len(distinct) <= MIN_UNITS:
+        return True
     means = np.bincount(codes, predictor.tested[:, own.place]) / sizes
     curve = np.polynomial.Polynomial.fit(distinct, means, 2, w=np.sqrt(sizes))
     return bool(sizes @ curve(distinct) ** 2 < sizes @ means**2 / 2)
@@ -131,7 +133,12 @@ def _of_numbers(predictor: Predictor, units: Units, columns: list[Candidate]) ->
     )
     z = z - weights @ z
     z /= np.sqrt(weights @ z**2).clip(1e-300)
-    curved = np.flatnonzero([len(own.labels) > 2 for own in columns])
+    curved = np.flatnonzero(
+        [
+            len(own.labels) > MIN_UNITS or not own.is_grouping and len(own.labels) > 2
+            for own in columns
+        ]
+    )
     squares = z[:, curved] ** 2 - 1
     # A square's own linear part is the first test's.
     squares -= z[:, curved] * (weights @ (squares * z[:, curved]))

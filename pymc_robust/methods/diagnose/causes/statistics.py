@@ -28,30 +28,43 @@ def unit_codes(predictor: Predictor, units: Units) -> Ints | None:
     return None if (grouping := units.separate) is None else grouping.index[predictor.terms]
 
 
-def design_variance(predictor: Predictor, units: Units, pieces: Floats) -> tuple[Floats, float]:
-    """That of each column's sum, and its degrees of freedom if it is not self-normalised."""
+def design_variance(predictor: Predictor, units: Units, pieces: Floats) -> Floats:
+    """That of each column's sum, from pieces that have mean 0."""
     if (codes := unit_codes(predictor, units)) is not None and (grouping := units.separate):
         sums = summing(codes) @ pieces
-        return (1 / grouping.copies[: len(sums)]) @ np.square(sums), np.inf
+        return (1 / grouping.copies[: len(sums)]) @ np.square(sums)
     every = np.zeros((len(units.groupings[0].index), pieces.shape[1]))
     every[predictor.terms] = pieces
-    return np.diag(units.variability(every)), units.dof
+    return np.diag(units.variability(every))
 
 
 def changes(predictor: Predictor, units: Units, columns: Floats) -> Floats:
-    """Whether the predictor lacks each column as a term. NaN for one that it has already."""
-    weights, scores, added = predictor.weights, predictor.left, predictor.residuals(columns)
+    """Whether the predictor lacks each column as a term. NaN for one that it has already.
+
+    This is the robust t test of the term's coefficient, after one Newton step.
+    """
+    weights, added = predictor.weights, predictor.residuals(columns)
     is_new = (information := weights @ added**2) > SINGLE_ROUNDING * (weights @ columns**2)
     limits = MOST_SDS * np.sqrt(information / weights.sum())
     added = predictor.residuals(added.clip(-limits, limits))
-    information, unbiased = weights @ added**2, scores / np.sqrt(1 - predictor.leverages)
-    variance, dof = design_variance(predictor, units, unbiased[:, None] * added)
-    # Skewed pieces look too precise in a sample that lacks their tail, so also pool the rows.
-    pooled = information * (unbiased @ (unbiased / predictor.copies)) / weights.sum()
+    parts = weights[:, None] * added**2
+    total, information = predictor.left @ added, parts.sum(axis=0).clip(1e-300)
+    left = predictor.left[:, None] - weights[:, None] * added * (total / information)
+    left /= np.sqrt(1 - predictor.leverages)[:, None]
     with np.errstate(all="ignore"):
-        found = np.abs(scores @ added) / np.sqrt(np.maximum(variance, pooled))
-        found = found if dof == np.inf else -scipy.special.ndtri(scipy.special.stdtr(dof, -found))
+        dof = 1 + np.minimum(design_dof(predictor, units, parts / information), units.dof)
+        # Skewed pieces look too precise in a sample that lacks their tail, so also pool the rows.
+        pooled = information * ((1 / predictor.copies) @ left**2) / weights.sum()
+        variance = np.maximum(design_variance(predictor, units, left * added), pooled)
+        t = np.abs(total) / np.sqrt(variance * dof / (dof - 1))
+        # Wallace's approximation to the normal deviate of a t variable.
+        found = np.sqrt((dof - 1) * np.log1p(t**2 / (dof - 1))) * (8 * dof - 7) / (8 * dof - 5)
     return np.where(is_new, found, np.nan)
+
+
+def design_dof(predictor: Predictor, units: Units, shares: Floats) -> Floats | float:
+    """One less than the number of equal units that would share out each column as unevenly."""
+    return 1 / design_variance(predictor, units, shares) - 1 if units.separate else np.inf
 
 
 def varies(predictor: Predictor, of_units: Ints, columns: Iterable[Ints]) -> Iterator[Floats]:
@@ -64,24 +77,27 @@ def varies(predictor: Predictor, of_units: Ints, columns: Iterable[Ints]) -> Ite
     rows = predictor.tested, information, information * predictor.leverages[:, None]
     for labels in columns:
         (scores, sizes, fitted), unit, label = rows, of_units, labels
+        copies = predictor.copies[:, None]
         if np.bincount(of_units).max() > 1:
             _, first, codes = np.unique(labels * (of_units.max() + 1) + of_units, True, True)
             scores, sizes, fitted = (summing(codes) @ own for own in rows)
-            unit, label = unit[first], label[first]
+            unit, label, copies = unit[first], label[first], np.ones((len(first), 1))
         by_label = summing(label)
         sums, totals = by_label @ scores, (by_label @ sizes).clip(1e-300)
         shares = sizes / totals[label]
-        left = 1 - shares - fitted / sizes.clip(1e-300)
+        left = 1 - shares / copies - fitted / sizes.clip(1e-300)
         # A label that its own fit would use up, as one of a single cell would be, shows nothing.
         kept = by_label @ (shares * left) > LEAST_LEFT
-        within = (scores - shares * sums[label]) * kept[label] / np.sqrt(left.clip(LEAST_LEFT))
+        within = (
+            (scores - shares * sums[label]) * kept[label] / np.sqrt(left.clip(LEAST_LEFT) * copies)
+        )
         variances = by_label @ within**2
         total, squares = variances.sum(axis=0), np.square(variances).sum(axis=0)
         if np.bincount(unit).max() > 1:  # The labels' sums then share their units' scores.
             cells = (scipy.sparse.csr_array((own, (unit, label))) for own in within.T)
             squares = np.array([(own.T @ own).power(2).sum() for own in cells])
         with np.errstate(all="ignore"):
-            dofs = (by_label @ (shares * left)) / (by_label @ shares**2)
+            dofs = (by_label @ (shares * left)) / (by_label @ (shares**2 / copies))
             error = np.where(kept, variances**2 / dofs, 0).sum(axis=0)
             ratio = (kept * sums**2).sum(axis=0) / total
             known = total > SINGLE_ROUNDING * np.square(predictor.tested).sum(axis=0)
