@@ -59,9 +59,12 @@ def shared_units(
     refusals = []
     for rows, own in _holders(fits, ids):
         try:
-            return _within(design.units(rows), own, fits, ids)
+            found = _within(design.units(rows), own, fits, ids)
         except Refusal as refusal:
             refusals.append(refusal)
+        else:
+            if all(_agrees(design, *pair) for pair in zip(apart, found, strict=True)):
+                return found
     try:
         return _joined([design.units(rows) for rows in apart], "labels")
     except Refusal as refusal:
@@ -182,6 +185,22 @@ def _within(units: Units, held: Ints, fits: Sequence[Rows], ids: Sequence[Ints])
         )
         found.append(replace(units, groupings=tuple(ways), pieces=None))
     return found
+
+
+def _agrees(design: Design, rows: Rows, units: Units) -> bool:
+    """Whether any labels of this stage's own group its rows as the units do.
+
+    If they do not, rows that were paired by position are other rows, and only the labels match.
+    """
+    try:
+        own = design.units(rows)
+    except Refusal:
+        return True
+
+    def partitions(found: Units) -> set[bytes]:
+        return {pd.factorize(g.index[rows.used])[0].tobytes() for g in found.groupings}
+
+    return partitions(own) <= partitions(units)
 
 
 def _joined(each: Sequence[Units], what: str) -> list[Units]:

@@ -84,7 +84,7 @@ class RefitRoute(Route):
         weights = steers / counts[variables]
         theta, left = LastStretch(self.fit.objective, self._gaps, weights, variables).applied(theta)
         statuses = self._statuses(Departure(left.shifts, np.exp(left.widths)))
-        return Adjusted(self.fit, self.units, self._finished(theta), statuses)
+        return Adjusted(self.fit, self.units, self._effects.put_in(theta), statuses)
 
     @override
     def statuses(self) -> Statuses:
@@ -115,7 +115,10 @@ class RefitRoute(Route):
         doubts = {own: (caveats == own) * found.width * sd**2 for own in set(caveats) - {""}}
         if isinstance(target, LinearTarget):
             unexplained = 1 - explained * ~lies_along(target.estimate.degenerate, axes)
-            doubts[self._of_residuals or Status.uncorrected("unsure")] = unexplained * sd**2
+            passed = self._effects.all_passed
+            doubts[Status.ON_AVERAGE if passed else Status.uncorrected("unsure")] = (
+                unexplained * sd**2
+            )
         steps = [own @ axes * scale for own in steps]
         return moved, Source(steps, found.dof, doubts)
 
@@ -211,7 +214,7 @@ class RefitRoute(Route):
             worst = Status.worst([Status.CORRECTED, *checked[used]])
             checked[~smooth & (quantities.names == name)] = worst
         caveats = of_refits(
-            self.target, quantities, smooth, self.plain, self.wanted, self._on_average
+            self.target, quantities, smooth, self.plain, self.wanted, self._effects.passed
         )
         return self._after_stages(Statuses.of_quantities(quantities, checked).limited(caveats))
 

@@ -10,12 +10,12 @@ import xarray as xr
 
 from pymc_robust.designs.base import Units
 from pymc_robust.engine.adjusted import Adjusted
-from pymc_robust.engine.check.own_noise import check_own_noise
-from pymc_robust.engine.draws.group_effects import with_effects, with_own_noise
+from pymc_robust.engine.check.own_noise import OwnEffects
 from pymc_robust.engine.draws.sources import with_sources
 from pymc_robust.engine.influence.sources import Source
 from pymc_robust.engine.status.notes import stretch_notes
 from pymc_robust.engine.status.rules import dominant
+from pymc_robust.engine.status.stages import inherited, of_stages
 from pymc_robust.engine.status.statuses import Status, Statuses
 from pymc_robust.engine.structure.description import describe
 from pymc_robust.engine.target.base import Target
@@ -23,7 +23,6 @@ from pymc_robust.engine.target.curved import CurvedTarget
 from pymc_robust.engine.target.linear import LinearTarget
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
-from pymc_robust.model.quantities import Quantities, is_continuous
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.linalg import power
 from pymc_robust.numerics.ranks import normal_scores
@@ -101,55 +100,12 @@ class Route(ABC):
         """The model's data that earlier fits gave."""
         return [name for own in self.target.carried for name in own.earlier.names]
 
-    def _inherited(self, values: Floats) -> list[dict[str, Floats]]:
-        """Each earlier fit's `Source.doubts`, as shares of some quantities' posterior variances."""
-        if not self.target.carried:
-            return []
-        axes, explained = self.target.directions(values)
-        along = axes * np.sqrt(explained)
-        return [own.earlier.source(own.slopes @ along).doubts for own in self.target.carried]
-
     def _after_stages(self, statuses: Statuses) -> Statuses:
-        """Statuses limited by the earlier fits', and for what reads their estimates directly."""
-        if not self.given:
-            return statuses
-        quantities, objective = Quantities.of(self.fit, inputs=False), self.fit.objective
-        values = quantities.at(self.fit.theta[self.target.regressors[0]])
-        values = values[:, smooth := is_continuous(values)]
-        widths = self._predict(values, quantities.names[smooth]).width
-        own = np.full(len(smooth), "", object)
-        own[smooth] = dominant(self._inherited(values), widths)
-        caveats = Statuses.of_quantities(quantities, own)
-        bent = {name for own in self.target.carried for name in own.bent}
-        for name in caveats:
-            parents = objective.parents(name) if name in objective.derived else {name}
-            for reason, names in (("bent", bent), ("plugged in", {*self.given})):
-                if parents & names:
-                    caveats[name][:] = Status.uncorrected(reason)
-        return statuses.limited(caveats)
+        return statuses.limited(of_stages(self.target)) if self.given else statuses
 
     @cached_property
-    def _own_residuals(self) -> Floats | None:
-        return with_own_noise(noise) if (noise := self.target.own_noise) else None
-
-    @cached_property
-    def _on_average(self) -> Bools:
-        """The entries of θ that have their group's own noise, and passed its check."""
-        if (noise := self.target.own_noise) is None or self._own_residuals is None:
-            return np.zeros(self.fit.objective.size, bool)
-        return check_own_noise(noise, self._own_residuals)
-
-    @property
-    def _of_residuals(self) -> str | None:
-        """The status of what the shared parameters leave unexplained, if that is own noise."""
-        noise = self.target.own_noise
-        return Status.ON_AVERAGE if noise and self._on_average[noise.entries].all() else None
-
-    def _finished(self, theta: Floats) -> Floats:
-        """Corrected draws, with any pooled effects given their own noise."""
-        if (noise := self.target.own_noise) is None or self._own_residuals is None:
-            return theta
-        return with_effects(self.fit.objective, noise, self._own_residuals, theta)
+    def _effects(self) -> OwnEffects:
+        return OwnEffects.of(self.target)
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, options: WorkerOptions) -> Adjusted:
@@ -176,7 +132,7 @@ class Route(ABC):
         doubts = [own.doubts for own in (through, *sources)]
         doubts += [
             {why: x * values.var(axis=0) for why, x in own.items()}
-            for own in self._inherited(values[self.target.regressors[0]])
+            for own in inherited(self.target, values[self.target.regressors[0]])
         ]
         return Propagated(drawn, dominant(doubts, drawn.var(axis=0)), dof)
 

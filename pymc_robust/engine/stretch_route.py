@@ -83,12 +83,12 @@ class StretchRoute(Route):
     @override
     def draw(self, rng: Any = None, options: Any = None) -> Adjusted:
         return Adjusted(
-            self.fit, self.units, self._finished(self.theta), self.statuses(), self.estimate
+            self.fit, self.units, self._effects.put_in(self.theta), self.statuses(), self.estimate
         )
 
     @override
     def statuses(self) -> Statuses:
-        fit, caveats = self.fit, of_estimate(self.estimate, self._on_average)
+        fit, caveats = self.fit, of_estimate(self.estimate, self._effects.passed)
         # The parameters passed their check, or there would be no stretch.
         passed = {p.name for p in fit.objective.parameters}
         statuses = Statuses.uniform(fit, Status.uncorrected("unchecked"))
@@ -144,8 +144,8 @@ class StretchRoute(Route):
         why = (
             "own unit" if local else "discrete" if self.fit.objective.discrete.any() else "few rows"
         )
-        left = self._of_residuals or Status.uncorrected(why if frame.has_nuisance else "unsure")
-        doubts = {left: grown.var(axis=0)}
+        left = Status.uncorrected(why if frame.has_nuisance else "unsure")
+        doubts = {Status.ON_AVERAGE if self._effects.all_passed else left: grown.var(axis=0)}
         doubts[Status.BORROWED] = must_borrow(dof) * wanted
         for reason in set(caveats.reasons[~caveats.borrowed]) - {"", "long tail"}:
             along = estimate.degenerate @ frame.axes[:, caveats.reasons == reason]
@@ -156,7 +156,7 @@ class StretchRoute(Route):
 
     @override
     def adjusted_sds(self, evaluate: Callable[[Floats], Floats], predicted: Floats) -> Floats:
-        return evaluate(self._finished(self.theta)).std(axis=0, ddof=1)
+        return evaluate(self._effects.put_in(self.theta)).std(axis=0, ddof=1)
 
     @override
     def attributes(self, method: str) -> dict[str, Any]:

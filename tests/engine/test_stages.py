@@ -206,6 +206,14 @@ def test_rows_are_matched_by_their_coords_or_by_clusters_labels(rows):
     assert error(pmr.adjust(**given, design=families)) == pytest.approx(wanted, rel=0.04)
 
 
+def test_samples_of_one_size_are_not_paired_against_their_clusters_labels():
+    rows = SUBJECTS[:300], SHUFFLED[:300]
+    given, steps = two_samples(*rows)
+    families = pmr.Clustered({"x": rows[0] // 6, "y": rows[1] // 6})
+    wanted = np.linalg.norm(np.bincount(SUBJECTS // 6, steps))
+    assert error(pmr.adjust(**given, design=families)) == pytest.approx(wanted, rel=0.04)
+
+
 def test_labels_that_could_be_misread_are_refused():
     given, _ = two_samples(*SAMPLES["shuffled"], SAMPLES["shuffled"])
     with pytest.raises(pmr.Refusal, match="one array of labels could follow either"):

@@ -46,7 +46,8 @@ def run(name, wrong, form):
     return changes(case, idata.posterior, robust.posterior), {
         "route": robust.attrs["correction"],
         "time": seconds / sampling,
-        "flagged": pmr.diagnose(idata, **given).miscalibrated,
+        "flagged": (diagnosis := pmr.diagnose(idata, **given)).miscalibrated,
+        "causes": diagnosis.causes["advice"].tolist(),
         "dof": robust.attrs["degrees_of_freedom"],
     }
 
@@ -88,6 +89,7 @@ def test_a_kind(name, folder):
         "typical": [table.groupby("name")["ratio"].median().median() for table in right],
         "sd": max(table["sd"].max() for table in right),
         "flagged": [any(own["flagged"] for own in each) for each in (facts, others)],
+        "causes": [[own["causes"] for own in each] for each in (facts, others)],
         "widening": widening(name, wrong[-1]),
         "forms": max(disagreement(right), disagreement(wrong)),
         "stretch": [x["time"] for x in (*facts, *others) if x["route"] == "stretch"],
@@ -106,6 +108,8 @@ def test_a_kind(name, folder):
     # Whichever worker finishes last sees every kind.
     saved = [json.loads(path.read_text() or "null") for path in folder.glob("gallery *.json")]
     assert sum(own["flagged"][0] for own in saved if own) <= 2
+    # At a level of 5%, more alarms than this have a chance of under 2%.
+    assert sum(any(own["causes"][0]) for own in saved if own) <= 5
     # One data set can stray by chance. Nine kinds in ten must not.
     usual = [0.9 <= x["typical"][-1] <= 1.2 * t_factor(x["dof"]) for x in saved if x]
     assert usual.count(False) <= len(KINDS) / 10

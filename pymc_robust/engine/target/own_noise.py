@@ -166,10 +166,8 @@ def _dispersions(
         whole = max(found.sum(), ROUNDING * total.sum())
         found = found.clip(LEAST_RATIO * total * whole / total.sum())
         ratios, gained = moderated(found / total * whole / found.sum(), known)
-        factors[at], dofs[at] = (
-            factors[at] * ratios[codes],
-            dofs[at].clip(max=known[codes] + gained),
-        )
+        factors[at] *= ratios[codes]
+        dofs[at] = dofs[at].clip(max=known[codes] + gained)
     # Rows that are quieter than the model says, as a whole, are left at the model's level.
     return factors / np.clip(level, ROUNDING, 1), dofs
 

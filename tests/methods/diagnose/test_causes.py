@@ -17,6 +17,7 @@ from tests.exact import (
     linear_model,
     logit_draws,
     logit_model,
+    metropolis_fit,
     multilevel_draws,
     multilevel_model,
     sd,
@@ -60,6 +61,17 @@ def test_a_missing_terms_p_value_is_that_of_its_robust_t_test():
     # The mean has four tests and sigma two, which share three fifths of the level.
     chance = causes.loc[0, "p_value"] * 0.6 / 6
     assert scipy.stats.t.isf(chance / 2, 600 / 1.8) == pytest.approx(t, rel=0.01)
+
+
+def test_a_right_censored_model_has_no_uneven_noise():
+    """Its scale's scores have mean 0 in every row, but not one distribution."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    with pm.Model() as model:
+        mean = pm.Normal("a", 0, 5) + pm.Normal("b", 0, 5) * pm.Data("x", x)
+        noise = pm.Normal.dist(mean, pm.HalfNormal("sigma", 5))
+        pm.Censored("y", noise, lower=0, upper=None, observed=(x + rng.normal(size=3000)).clip(0))
+    assert pmr.diagnose(metropolis_fit(model, draws=400), model=model).causes.empty
 
 
 def test_a_count_of_two_is_a_repeated_row():

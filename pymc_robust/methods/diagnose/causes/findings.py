@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pymc_robust.methods.diagnose.causes.columns import Candidate
-from pymc_robust.methods.diagnose.causes.predictors import Coefficient, Predictor
+from pymc_robust.methods.diagnose.causes.predictor import Coefficient, Predictor
 from pymc_robust.numerics.arrays import Floats
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_robust.designs.base import Units
-from pymc_robust.methods.diagnose.causes.predictors import Predictor
+from pymc_robust.methods.diagnose.causes.predictor import Predictor
 from pymc_robust.methods.diagnose.causes.statistics import as_normal, design_variance
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Floats

@@ -10,7 +10,8 @@ import scipy
 from pymc_robust.designs.base import MIN_UNITS, Units
 from pymc_robust.methods.diagnose.causes.columns import LEAST_ROWS, Candidate, candidates
 from pymc_robust.methods.diagnose.causes.findings import Finding, Kind
-from pymc_robust.methods.diagnose.causes.predictors import Predictor, predictors
+from pymc_robust.methods.diagnose.causes.predictor import Predictor
+from pymc_robust.methods.diagnose.causes.reading import predictors
 from pymc_robust.methods.diagnose.causes.row_to_row import row_to_row
 from pymc_robust.methods.diagnose.causes.statistics import changes, drifts, unit_codes, varies
 from pymc_robust.model.fit import Fit

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from pymc_robust.designs.base import Units
-from pymc_robust.methods.diagnose.causes.predictors import Predictor
+from pymc_robust.methods.diagnose.causes.predictor import Predictor
 from pymc_robust.numerics.arrays import SINGLE_ROUNDING, Floats, Ints
 
 MOST_SDS = 2.5  # A tested column is cut off here, so that no few rows decide the test or swamp it.

@@ -1,20 +1,13 @@
-"""The model as working regressions: one for each predictor of each observed variable.
-
-Parameters that act through one predictor have the scores rᵢxᵢ and the curvatures wᵢxᵢxᵢᵀ, where r
-and w are those of the predictor's level. So a missing term is tested as in a generalised linear
-model, however the model was written.
-"""
+"""A fit read as `Predictor`s, from its scores at two points."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy
 
 from pymc_robust.designs.base import MIN_UNITS
-from pymc_robust.designs.small_sample import MAX_LEVERAGE
+from pymc_robust.methods.diagnose.causes.columns import LEAST_ROWS
+from pymc_robust.methods.diagnose.causes.predictor import Coefficient, Predictor
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.quantities import LARGE_VARIABLE
 from pymc_robust.model.structure import Memberships
@@ -24,114 +17,7 @@ from pymc_robust.numerics.draws import spread_over
 from pymc_robust.numerics.linalg import by_place
 
 MOST_SLOPES = 20  # Of each predictor, so many coefficients are tested. The rest are only fitted.
-PILED = 0.05  # A squared normal's 5% point is under 1% of its median, and an exponential's is 7%.
 STEP = 0.01  # Derivatives along the level are taken over this share of one row's standard error.
-
-
-class Coefficient(NamedTuple):
-    """An entry of θ, or -1 for a sum of several, with its label and its variable's name."""
-
-    entry: int
-    label: str
-    variable: str
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """One predictor, on some terms.
-
-    Attributes
-    ----------
-    outcome, is_mean
-        The observed variable, and whether this is its mean, or else something like its scale.
-    terms, places
-        The terms, among all the model's and among the variable's.
-    coefficients, loadings
-        Those that are tested, of which the first is the level, and their x (columns).
-    step
-        A small move of θ along the level.
-    scores, weights, copies
-        r and w, and how many rows each term stands for.
-    design, effects
-        The x of all the shared parameters, and the sparse x of any group effects.
-    groups
-        If the rows here stand for whole groups of terms, each of the variable's terms' group.
-    """
-
-    outcome: str
-    is_mean: bool
-    terms: Ints
-    places: Ints
-    coefficients: list[Coefficient]
-    loadings: Floats
-    step: Floats
-    scores: Floats
-    weights: Floats
-    copies: Floats
-    design: Floats
-    effects: Any = None
-    groups: Ints | None = None
-
-    def on(self, kept: Bools) -> Self:
-        """The same on some of its rows."""
-        if kept.all():
-            return self
-        names = "terms", "places", "loadings", "scores", "weights", "copies", "design", "effects"
-        found = {x: own[kept] for x in names if (own := getattr(self, x)) is not None}
-        return replace(self, **found)
-
-    def residuals(self, columns: Floats) -> Floats:
-        """Some columns less their weighted regression on all the parameters, effects included."""
-        columns = self._within(columns)
-        return columns - self._basis @ ((self._basis.T * self.weights) @ columns)
-
-    @cached_property
-    def left(self) -> Floats:
-        """The scores as they would be if every parameter were fitted to these rows alone."""
-        return self.weights * self.residuals((self.scores / self.weights)[:, None])[:, 0]
-
-    @cached_property
-    def centred(self) -> Floats:
-        """The `loadings`. The slopes' are centred, within any groups that have effects."""
-        found, total = self._within(self.loadings), self.weights.sum()
-        found = found - self.weights @ found / total
-        # What the effects absorb, as they do a slope that varies by group already, is left at 0.
-        found *= self.weights @ found**2 > SINGLE_ROUNDING * (self.weights @ self.loadings**2)
-        found[:, 0] = 1
-        return found
-
-    @cached_property
-    def tested(self) -> Floats:
-        """Each coefficient's (columns) score. A slope's has the level's taken out."""
-        return np.multiply(self.left[:, None], self.centred, order="C")
-
-    @cached_property
-    def leverages(self) -> Floats:
-        """Each row's. That from the effects is exact for one grouping with centred predictors."""
-        found = self.weights * np.square(self._basis).sum(axis=1)
-        if self.effects is not None:
-            squares = self.effects.power(2) * self.weights[:, None]
-            found += squares @ (1 / squares.sum(axis=0).clip(1e-300))
-        return (found / self.copies).clip(max=MAX_LEVERAGE)
-
-    def _within(self, columns: Floats) -> Floats:
-        if self.effects is None:
-            return columns
-        pulls = self.effects.T @ (self.weights[:, None] * columns)
-        return columns - self.effects @ self._factor.solve(pulls)
-
-    @cached_property
-    def _factor(self) -> Any:
-        gram = self.effects.T @ (self.effects * self.weights[:, None])
-        ridge = scipy.sparse.diags_array(np.where(gram.diagonal(), ROUNDING * gram.diagonal(), 1))
-        return scipy.sparse.linalg.splu((gram + ridge).tocsc(), "MMD_AT_PLUS_A")
-
-    @cached_property
-    def _basis(self) -> Floats:
-        """Columns that span the design beyond the effects, and are orthonormal under w."""
-        found = self._within(self.design / np.sqrt(self.weights @ self.design**2).clip(1e-300))
-        values, vectors = np.linalg.eigh((found.T * self.weights) @ found)
-        return found @ (vectors[:, values > 1e-12] / np.sqrt(values[values > 1e-12]))
 
 
 def predictors(fit: Fit) -> list[Predictor] | str:
@@ -162,10 +48,8 @@ def predictors(fit: Fit) -> list[Predictor] | str:
     # Each column of effects is in the predictor of any one of its entries that the data use.
     stand_ins = entries[:0] if members is None else members.data.max(axis=0)
     blocks = structure.predictors(np.array([*entries, *stand_ins], np.intp))[0]
-    names, owners = (
-        objective.names,
-        np.repeat([p.name for p in objective.parameters], [p.size for p in objective.parameters]),
-    )
+    names, parameters = objective.names, objective.parameters
+    owners = np.repeat([p.name for p in parameters], [p.size for p in parameters])
     known = [Coefficient(int(x), str(names[x]), str(owners[x])) for x in entries]
     known += [Coefficient(-1, str(owners[x]), str(owners[x])) for x in stand_ins]
     reader = _Reader(fit, np.hstack([directions, columns]), known, members)
@@ -186,6 +70,8 @@ class _Reader:
         objective, theta = self.fit.objective, self.fit.theta
         where = objective.rows.slices[number]
         terms = np.r_[where][objective.rows.used[where]]
+        if len(terms) < LEAST_ROWS:
+            return
         center = np.where(objective.discrete, theta[0], theta.mean(axis=0))
         scores = self._scores(center, terms)
         used = scores.any(axis=0)
@@ -212,12 +98,10 @@ class _Reader:
         objective, known = self.fit.objective, [self.known[at] for at in own]
         mixture, sizes = _level(scores), {p.name: p.size for p in objective.parameters}
         weights, size = objective.factors[terms], STEP / (scores @ mixture).std()
+        step = size * self.directions[:, own] @ mixture
+        behind, ahead = (self._scores(point + x, terms, step[:, None])[:, 0] for x in (-step, step))
+        bends = (behind - ahead).clip(0) / size**2 / 2
         if is_mean:  # A scale's curvature is as noisy as its score, so it counts as even.
-            step = size * self.directions[:, own] @ mixture
-            behind, ahead = (
-                self._scores(point + x, terms, step[:, None])[:, 0] for x in (-step, step)
-            )
-            bends = (behind - ahead).clip(0) / size**2 / 2
             # Under a normal likelihood, the intercept is the one whose curvature is even.
             ratios = scores / np.where(level := scores @ mixture, level, np.inf)[:, None]
             if (even := _is_even(ratios**2 * (bends / weights)[:, None], level != 0)).any():
@@ -227,6 +111,7 @@ class _Reader:
         level, pivot = scores @ mixture, int(mixture.argmax())
         loadings = scores / np.where(level, level, np.inf)[:, None]
         step = STEP / level.std() * self.directions[:, own] @ mixture
+        is_scale = not is_mean and _is_scale(level / weights, bends / weights)
         shared = np.array([x.entry >= 0 for x in known])
         small = [at for at in np.flatnonzero(shared) if sizes[known[at].variable] <= LARGE_VARIABLE]
         slopes = [at for at in small if at != pivot and is_mean][:MOST_SLOPES]
@@ -243,7 +128,8 @@ class _Reader:
             coefficients=[first, *(known[at] for at in slopes)],
             loadings=np.column_stack([np.ones(len(terms)), loadings[:, slopes]]),
             step=step,
-            scores=level if is_mean else weights * _as_size(level / weights),
+            # As in Levene's test, the residuals' sizes stand in for their squares.
+            scores=np.sqrt(bends * weights) if is_scale else level,
             weights=weights,
             copies=objective.rows.frequency[terms],
             design=loadings[:, shared] if not shared.all() else loadings,
@@ -300,17 +186,13 @@ def _level(scores: Floats) -> Floats:
     return np.eye(scores.shape[1])[everywhere[close.argmax()]]
 
 
-def _as_size(scores: Floats) -> Floats:
-    """A scale's scores as the residuals' sizes, not their squares, as in Levene's test.
+def _is_scale(scores: Floats, curvatures: Floats) -> bool:
+    """Whether these are a normal scale's, whose curvature is its squared residual, as its score is.
 
-    They are known by how they pile up against a bound. They then have one distribution in every
-    row, so any function of them serves.
+    Such residuals have one distribution in every row, so any function of them can be tested.
     """
-    for sign in (1, -1):
-        least, low, median = np.quantile(sign * scores, [0, 0.05, 0.5])
-        if low - least < PILED * (median - least):
-            return sign * np.sqrt(sign * scores - least)
-    return scores
+    with np.errstate(all="ignore"):
+        return bool(np.corrcoef(scores, curvatures)[0, 1] > 1 - SINGLE_ROUNDING)
 
 
 def _is_even(curvatures: Floats, rows: Bools) -> Bools:
