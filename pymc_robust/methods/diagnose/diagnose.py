@@ -98,7 +98,7 @@ def diagnose(
         def under(other: Design) -> Route:
             return choose_route(fit, other, var_names, method, variational, random_seed, given)
 
-        speaker = Speaker(fit.objective.formula, _names(fit, data), _widening(under))
+        speaker = Speaker(fit.objective.formula, causes.whole, _names(fit, data), _widening(under))
         found = as_dataset(causes, speaker)
     every, level = route.statuses(), check_level()
     stored = every.only(fit.posterior)

@@ -37,6 +37,8 @@ def test_each_fault_is_named_first_and_plotted(name):
     diagnosis = pmr.diagnose(**sample(np.random.default_rng(0)))
     assert diagnosis.causes.loc[0, FIRST].tolist() == wanted
     assert diagnosis.causes.loc[0, "advice"] in repr(diagnosis)
+    cures = {"overdispersion": "negative binomial", "tails": "Student-t", "drift": "pmr.Serial"}
+    assert cures.get(name, wanted[2]) in diagnosis.causes.loc[0, "advice"]
     axes = pmr.plot_causes(diagnosis).viz["figure"].item().axes[0]
     assert axes.has_data()
     assert axes.get_title() == " ".join(wanted).strip()

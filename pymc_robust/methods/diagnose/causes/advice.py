@@ -22,6 +22,8 @@ class Speaker(NamedTuple):
     ----------
     formula
         A Bambi model's, or empty text.
+    whole
+        For each observed variable of whole numbers, how many predictors it has.
     known
         The names that a design can take as text.
     widening
@@ -30,6 +32,7 @@ class Speaker(NamedTuple):
     """
 
     formula: str
+    whole: dict[str, int]
     known: set[str]
     widening: Callable[[str, Design, int], float | None]
 
@@ -38,7 +41,7 @@ def advice(own: Finding, columns: list[Candidate], speaker: Speaker) -> str:
     """What was found, and what to do."""
     outcome, name, column = own.predictor.outcome, own.coefficient.label, own.column
     if column is None:
-        return _by_row(own, speaker.formula)
+        return _by_row(own, speaker)
     slope = slope_column(own, columns)
     term = own.coefficient.variable if speaker.formula else slope.name if slope else ""
     # With no intercept, a Bambi model's level is one of its slopes.
@@ -109,20 +112,19 @@ def _design(own: Finding, column: Candidate, speaker: Speaker) -> str | None:
     return f"pass `design={code}`{effect}"
 
 
-def _by_row(own: Finding, formula: str) -> str:
-    outcome = own.predictor.outcome
-    if own.predictor.is_mean:
-        found = f"`{outcome}` varies more than the model allows (overdispersion)"
+def _by_row(own: Finding, speaker: Speaker) -> str:
+    outcome, formula = own.predictor.outcome, speaker.formula
+    if outcome not in speaker.whole:
+        example = '`family="t"`' if formula else "a Student-t"
+        found = f"`{outcome}` has heavier tails than the model allows"
+        return f"{found}. Use a wider family, such as {example}, or {KEEP}."
+    cure = "Use a negative binomial for counts or a beta-binomial for proportions"
+    if speaker.whole[outcome] > 1:  # It is wider than a Poisson or a binomial already.
+        cure = "Give each row a random effect"
+    elif formula:
         family = "beta_binomial" if re.match(r"\s*(p|prop\w*)\(", formula) else "negativebinomial"
-        words = "a negative binomial for counts or a beta-binomial for proportions"
-    else:
-        found, family, words = (
-            f"`{outcome}` has heavier tails than the model allows",
-            "t",
-            "a Student-t",
-        )
-    example = f'`family="{family}"`' if formula else words
-    return f"{found}. Use a wider family, such as {example}, or {KEEP}."
+        cure = f'Use `family="{family}"`'
+    return f"`{outcome}` varies more than the model allows (overdispersion). {cure}, or {KEEP}."
 
 
 def _code(text: str) -> str:

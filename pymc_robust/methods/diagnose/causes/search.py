@@ -1,5 +1,6 @@
 """Every test of every predictor, and the findings that survive Bonferroni's bound."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -30,11 +31,13 @@ class Causes(NamedTuple):
     """The findings, likeliest first, each with its p-value after Bonferroni's correction.
 
     `skipped` has the reason for each column that was not tested, and `why_not` that for all.
+    `whole` has, for each observed variable of whole numbers, how many predictors it has.
     """
 
     found: list[tuple[Finding, float]]
     skipped: dict[str, str]
     columns: dict[str, list[Candidate]]
+    whole: dict[str, int]
     why_not: str = ""
 
 
@@ -42,7 +45,7 @@ def search(fit: Fit, centred: Fit, units: Units, data: Any, rng: np.random.Gener
     """`centred` is the fit in the likelihood's coordinates."""
     columns, skipped = candidates(fit, data)
     if isinstance(every := predictors(centred), str):
-        return Causes([], {}, columns, every)
+        return Causes([], {}, columns, {}, every)
     tests = [x for own in every for x in _of_columns(own, units, columns[own.outcome])]
     by_row = [
         Finding(own.predictor, 0, Kind.BY_ROW, None, own.deviate, None, (own.scores, own.simulated))
@@ -62,7 +65,11 @@ def search(fit: Fit, centred: Fit, units: Units, data: Any, rng: np.random.Gener
     for key, (own, chance) in zip(keys, scored, strict=True):
         if not (key in grouped and _is_only_code(own)):
             distinct.setdefault(key, (own, float(chance)))
-    return Causes([*distinct.values()][:MOST_CAUSES], skipped, columns)
+    totals = fit.objective.outcome_totals()
+    whole = Counter(
+        x.outcome for x in every if x.groups is None and not (totals[x.terms] % 1).any()
+    )
+    return Causes([*distinct.values()][:MOST_CAUSES], skipped, columns, whole)
 
 
 def slope_column(own: Finding, columns: list[Candidate]) -> Candidate | None:
