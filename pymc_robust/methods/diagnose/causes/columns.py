@@ -201,6 +201,6 @@ def _is_outcome(values: np.ndarray, outcome: Floats, present: Bools) -> bool:
     own, other = (scipy.stats.rankdata(x[some], "dense") for x in (values, outcome))
     if other.max(initial=0) < 2 or own.max() != other.max():
         return False
-    pairs = len(np.unique(own * len(own) + other))
+    pairs = len(pd.unique(own * len(own) + other))
     few = pairs == own.max() <= len(own) / 2
     return bool(few or (own == other).all() or (own + other == own.max() + 1).all())

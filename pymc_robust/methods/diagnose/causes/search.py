@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from pymc_robust.designs.base import MIN_UNITS, Units
@@ -191,7 +192,7 @@ def _of_labels(predictor: Predictor, units: Units, columns: list[Candidate]) -> 
         yield from (Finding(predictor, at, Kind.DRIFTS, column, x) for at, x in enumerate(found))
         for series in groupings if column.is_grouping else ():
             codes = series.codes[predictor.places]
-            pairs = np.unique(codes * len(column.labels) + column.codes[predictor.places])
+            pairs = pd.unique(codes * len(column.labels) + column.codes[predictor.places])
             if len(pairs) == len(codes) and len(series.labels) >= MIN_UNITS and not series.is_time:
                 deviate = drifts(predictor, times, codes)[0]
                 yield Finding(predictor, 0, Kind.DRIFTS_WITHIN, series, deviate, column)
