@@ -30,8 +30,8 @@ def unit_codes(predictor: Predictor, units: Units) -> Ints | None:
 
 def design_variance(predictor: Predictor, units: Units, pieces: Floats) -> Floats:
     """That of each column's sum, from pieces that have mean 0."""
-    if (codes := unit_codes(predictor, units)) is not None and (grouping := units.separate):
-        sums = summing(codes) @ pieces
+    if (grouping := units.separate) is not None:
+        sums = summing(grouping.index[predictor.terms]) @ pieces
         return (1 / grouping.copies[: len(sums)]) @ np.square(sums)
     every = np.zeros((len(units.groupings[0].index), pieces.shape[1]))
     every[predictor.terms] = pieces
@@ -75,10 +75,12 @@ def varies(predictor: Predictor, of_units: Ints, columns: Iterable[Ints]) -> Ite
     """
     information = np.multiply(predictor.weights[:, None], predictor.centred**2, order="C")
     rows = predictor.tested, information, information * predictor.leverages[:, None]
+    clustered = np.bincount(of_units).max() > 1
+    least = SINGLE_ROUNDING * np.square(predictor.tested).sum(axis=0)
     for labels in columns:
         (scores, sizes, fitted), unit, label = rows, of_units, labels
         copies = predictor.copies[:, None]
-        if np.bincount(of_units).max() > 1:
+        if clustered:
             _, first, codes = np.unique(labels * (of_units.max() + 1) + of_units, True, True)
             scores, sizes, fitted = (summing(codes) @ own for own in rows)
             unit, label, copies = unit[first], label[first], np.ones((len(first), 1))
@@ -100,7 +102,7 @@ def varies(predictor: Predictor, of_units: Ints, columns: Iterable[Ints]) -> Ite
             dofs = (by_label @ (shares * left)) / (by_label @ (shares**2 / copies))
             error = np.where(kept, variances**2 / dofs, 0).sum(axis=0)
             ratio = (kept * sums**2).sum(axis=0) / total
-            known = total > SINGLE_ROUNDING * np.square(predictor.tested).sum(axis=0)
+            known = total > least
             yield np.where(known, _of_ratio(ratio, total**2 / squares, total**2 / error), np.nan)
 
 
