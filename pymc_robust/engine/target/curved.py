@@ -85,8 +85,7 @@ class CurvedTarget(Target):
     ) -> Self:
         """Add up the steps under the design."""
         steps, own_unit, single, sensitivity = curved_steps(influence, units)
-        own = summed(units, steps, None, set())
-        carried = [by_draws(stage, fit, influence, own) for stage in earlier]
+        carried = [by_draws(x, fit, influence, summed(units, steps, None, set())) for x in earlier]
         steps, rest = with_carried(steps, carried)
         variability = summed(units, steps, None, set(), LEAST_MULTIWAY * (len(steps) > 1))
         curvatures = [own.curvatures for own in steps if own.curvatures]
@@ -115,7 +114,7 @@ class CurvedTarget(Target):
             sensitivity,
             max(noise, 1),
             carried,
-            rest + 0 * own,
+            rest + np.zeros_like(variability),
         )
 
     @property
