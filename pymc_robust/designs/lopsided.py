@@ -18,12 +18,14 @@ B 54.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from pymc_robust.designs.rows import Rows
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.arrays import Floats, batches
+from pymc_robust.numerics.budgets import BATCH_CELLS, CACHED_CELLS
 from pymc_robust.numerics.draws import spread_over
 
 # The rule comes in between these values of |Σ sign(c) √|c|| / Σ √|c|, for the terms' influences c.
@@ -134,30 +136,41 @@ class Terms:
 
     def sides(self, contrasts: Floats) -> Sides:
         """What the terms show of each contrast (columns)."""
-        along = self.scores @ contrasts
-        squares = along**2
-        others = LEAST_COSINE**4 * np.square(np.einsum("ij,ij->i", self.scores, self.scores))
-        informs = squares**2 / (squares**2 + others[:, None]).clip(1e-300)
-        count = (self.copies @ informs).clip(1e-300)
-        along -= self.copies @ (informs * along) / count
-        roots, squares = informs * np.sqrt(np.abs(along)), informs * along**2
-        bulk = self.copies @ np.copysign(roots, along) / (self.copies @ roots).clip(1e-300)
-        skew = self.copies @ (squares * along) / (self.copies @ squares).clip(1e-100) ** 1.5
-        # The long tail must lie on the other side from the bulk.
-        side = -np.sign(bulk)
-        skew = (side * skew * np.sqrt(count)).clip(0, MOST_TERM_SKEW)
-        side *= np.interp(np.abs(bulk), ONE_SIDED, [0, 1]) * skew.clip(max=1)
+        found = np.empty((4, contrasts.shape[1]))
+        for some in batches(contrasts.shape[1], BATCH_CELLS // len(self.scores)):
+            along = contrasts.T[some] @ self.scores.T
+            for few in batches(len(along), CACHED_CELLS // len(self.scores)):
+                found[:, some][:, few] = self._shown(along[few])
+        side, skew, count, variance = found
         third = np.zeros(len(side))
         if (at := side != 0).any():
             third[at], each = self.third(contrasts[:, at])
             each = np.cbrt(each)
             alike = np.abs(each.sum(axis=0)) / np.abs(each).sum(axis=0).clip(1e-300)
             side[at] *= np.interp(alike, ALIKE, [0, 1])
-        count, variance = (
-            (self.copies * self.weights) @ informs,
-            self.copies / self.weights @ squares,
-        )
         return Sides(side, skew, third, count / self.share, variance / self.share)
+
+    def _shown(self, along: Floats) -> tuple[Floats, ...]:
+        """The sides, skews, counts and variances, from the influences on each contrast (rows)."""
+        informs = np.square(along**2)
+        informs /= informs + self._by_chance
+        count = (informs @ self.copies).clip(1e-300)
+        along -= ((informs * along) @ self.copies / count)[:, None]
+        roots, squares = informs * np.sqrt(np.abs(along)), informs * along**2
+        bulk = np.copysign(roots, along) @ self.copies / (roots @ self.copies).clip(1e-300)
+        skew = (squares * along) @ self.copies / (squares @ self.copies).clip(1e-100) ** 1.5
+        # The long tail must lie on the other side from the bulk.
+        side = -np.sign(bulk)
+        skew = (side * skew * np.sqrt(count)).clip(0, MOST_TERM_SKEW)
+        side *= np.interp(np.abs(bulk), ONE_SIDED, [0, 1]) * skew.clip(max=1)
+        counts, shares = self.copies * self.weights, self.copies / self.weights
+        return side, skew, informs @ counts, squares @ shares
+
+    @cached_property
+    def _by_chance(self) -> Floats:
+        """The fourth power of the influence that Monte Carlo error could give each term."""
+        lengths = np.einsum("ij,ij->i", self.scores, self.scores)
+        return np.square(LEAST_COSINE**2 * lengths).clip(1e-300)
 
 
 def lean(skew: Floats, excess: Floats, dof: Floats, bend: Floats) -> Floats:

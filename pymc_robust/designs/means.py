@@ -15,6 +15,7 @@ from pymc_robust.designs.small_sample import (
     SmallSample,
 )
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.low_rank import LowRank
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class MeanSteps:
             share, scores = (_dense(grouping.sums @ x) for x in (shares, deviations))
             leverages.append(share)
             steps.append(grouping.centred(scores) / (1 - share.clip(max=MAX_LEVERAGE)))
-        none, rules = (np.arange(0), np.empty((0, 1, 1))), []
+        none, rules = (np.arange(0), LowRank.none(1)), []
         for column in range(shares.shape[1]):
             curvatures = [Curvatures.of(*none, x[:, [column]], x[:, column]) for x in leverages]
             own = [x[:, [column]] for x in steps]

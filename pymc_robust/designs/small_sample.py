@@ -13,9 +13,9 @@ approximation, as Hansen applies it to the jackknife. M is a diagonal less a mat
 neither trace needs a matrix over pairs of units.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,6 +23,8 @@ import numpy as np
 from pymc_robust.designs.base import Grouping, Units
 from pymc_robust.designs.lopsided import FULL_SKEW, Sides, Terms
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
+from pymc_robust.numerics.budgets import BATCH_CELLS
+from pymc_robust.numerics.low_rank import LowRank
 from pymc_robust.refusal import Refusal
 
 # A design must have this many degrees of freedom for a mean. Student's t with fewer has so heavy
@@ -43,6 +45,9 @@ MAX_LEVERAGE = 0.9
 # Clustering in several ways subtracts, and is noisy. No direction may fall below this share of the
 # ways' mean variance. A design that allows for more dependence should not find much less.
 LEAST_MULTIWAY = 0.5
+# The products of V's columns take about this many multiplications a contrast, which keeps all the
+# columns for 100 parameters in 100 units, or 30 in 1000. On larger data the second number are kept.
+MOST_PRODUCTS, FEWEST_COLUMNS = 1e6, 10
 
 
 def check_dof(dof: float, assuming: str) -> None:
@@ -71,75 +76,81 @@ class Curvatures:
 
     Attributes
     ----------
-    heavy, leverages, axes
-        The units that have a matrix, and its eigenvalues and eigenvectors. Any others are 0.
+    heavy, matrices
+        The units that have a matrix, and those matrices, diagonalised.
     diagonals, leverage
         For every unit, its matrix's diagonal, and one number for its leverage. They stand in for
         the matrix on data that are too large for every unit to have one.
     """
 
     heavy: Ints
-    leverages: Floats
-    axes: Floats
+    matrices: LowRank
     diagonals: Floats
     leverage: Floats
 
     @classmethod
-    def of(cls, heavy: Ints, matrices: Floats, diagonals: Floats, leverage: Floats) -> Self:
+    def of(cls, heavy: Ints, matrices: LowRank, diagonals: Floats, leverage: Floats) -> Self:
         """From curvatures as they were measured, which can be negative or near 1."""
-        return cls.of_axes(heavy, *np.linalg.eigh(matrices), diagonals, leverage)
-
-    @classmethod
-    def of_axes(
-        cls, heavy: Ints, values: Floats, axes: Floats, diagonals: Floats, leverage: Floats
-    ) -> Self:
-        """As `of`, from the matrices' largest eigenvalues and their eigenvectors."""
         diagonals, most = diagonals.clip(0), MAX_LEVERAGE
         diagonals[heavy] = 0
-        return cls(heavy, values.clip(0, most), axes, diagonals, leverage.clip(0, most))
+        matrices = LowRank(matrices.values.clip(0, most), np.ascontiguousarray(matrices.axes))
+        return cls(heavy, matrices, diagonals, leverage.clip(0, most))
 
     def times(self, function: Callable[[Floats], Floats], values: Floats) -> Floats:
         """A function of each unit's curvature, times that unit's row of `values`."""
-        result = function(self.leverage)[:, None] * values
-        inner = np.einsum("gij,gi->gj", self.axes, values[self.heavy])
-        inner *= function(self.leverages) - (rest := function(np.zeros(1)))
-        result[self.heavy] = rest * values[self.heavy] + np.einsum("gij,gj->gi", self.axes, inner)
+        result, axes = function(self.leverage)[:, None] * values, self.matrices.axes
+        inner = np.einsum("gji,gi->gj", axes, values[self.heavy])
+        inner *= function(self.matrices.values) - (rest := function(np.zeros(1)))
+        result[self.heavy] = rest * values[self.heavy] + np.einsum("gji,gj->gi", axes, inner)
         return result
 
     def concentration(self, copies: Floats) -> Floats:
         """Σ H_g², which is largest in the directions that the fewest units inform."""
-        columns = self.axes * (self.leverages * np.sqrt(copies[self.heavy, None]))[:, None]
-        heavy = np.tensordot(columns, columns, ([0, 2], [0, 2]))
-        return heavy + np.diag(copies @ self.diagonals**2)
+        squares = LowRank(self.matrices.values**2, self.matrices.axes)
+        return squares.total(copies[self.heavy]) + np.diag(copies @ self.diagonals**2)
 
-    def along(self, contrast: Floats, own: Floats) -> tuple[Floats, Floats, Floats]:
-        """For one contrast: each cᵀH_g c, and M as diag(d) − VVᵀ, given by d and V.
+    def along(self, contrasts: Floats, most: float) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """For each contrast (rows): every cᵀH_g c, and M as diag(d) − VVᵀ, given by d and V.
 
-        `own` is what the diagonals give for cᵀH_g c. It is completed in place.
+        V has about `most` columns at most. Where that is too few, or only a diagonal is known, the
+        shorter v_g are taken along c. The rest of their length comes off d.
         """
-        # With only a diagonal known, v_g is taken along c. The rest of its length comes off d.
-        light = own * self._inflation
-        diagonal = light * (1 + light)
-        if not len(self.heavy):
-            return own, diagonal, light[:, None]
-        axes, leverages = self._units_last
-        inner = np.tensordot(contrast, axes, 1)
+        axes, (count, size) = self.matrices.axes, self.diagonals.shape
+        cells = len(contrasts) * (count + self.matrices.values.size)
+        for part in np.array_split(contrasts, cells // BATCH_CELLS + 1):
+            inners = (part @ axes.reshape(-1, size).T).reshape(len(part), *axes.shape[:2])
+            for each in zip(part, part**2 @ self.diagonals.T, inners, strict=True):
+                yield self._along(*each, most)
+
+    def _along(
+        self, contrast: Floats, own: Floats, inner: Floats, most: float
+    ) -> tuple[Floats, Floats, Floats]:
+        heavy, parallel = self.heavy, own * self._inflation
+        diagonal = parallel * (1 + parallel)
+        if not len(heavy):
+            return own, diagonal, parallel[:, None]
+        leverages, sums = self.matrices.values, partial(np.einsum, "gj,gj->g")
         steps = inner / (1 - leverages)
         pulls = leverages * steps
-        own[self.heavy] = np.einsum("jg,jg,jg->g", leverages, inner, inner)
-        diagonal[self.heavy] = np.einsum("jg,jg->g", pulls, steps)
-        low_rank = np.outer(contrast, light)
-        low_rank[:, self.heavy] = np.einsum("ijg,jg->ig", axes, pulls)
-        return own, diagonal, low_rank.T
+        own[heavy], diagonal[heavy] = sums(leverages * inner, inner), sums(pulls, steps)
+        if len(contrast) <= most:
+            low_rank = np.outer(parallel, contrast)
+            low_rank[heavy] = (pulls[:, None] @ self.matrices.axes)[:, 0]
+            return own, diagonal, low_rank
+        parallel[heavy] = sums(pulls, inner)
+        across = sums(pulls, pulls) - parallel[heavy] ** 2
+        top = np.argpartition(-across, min(int(most), len(heavy) - 1))[: int(most)]
+        across[top] = 0
+        diagonal[heavy] -= across
+        rests = np.einsum("gj,gji->gi", pulls[top], self.matrices.axes[top])
+        rests -= np.outer(parallel[heavy[top]], contrast)
+        low_rank = np.zeros((len(own), 1 + len(top)), order="F")
+        low_rank[:, 0], low_rank[heavy[top], 1:] = parallel, np.linalg.qr(rests.T, "r").T
+        return own, diagonal, low_rank
 
     @cached_property
     def _inflation(self) -> Floats:
         return 1 / (1 - self.leverage)
-
-    @cached_property
-    def _units_last(self) -> tuple[Floats, Floats]:
-        """`axes` and `leverages` with the units side by side in memory, where NumPy is fastest."""
-        return np.moveaxis(self.axes, 0, -1).copy(), self.leverages.T.copy()
 
 
 class Precision(NamedTuple):
@@ -280,8 +291,8 @@ def _one_way(
     per_term, count = copies / np.diff(grouping.sums.indptr).clip(1), copies.sum()
     single = (copies == 1).all()
 
-    def rule(contrast: Floats, own: Floats, along: Floats, place: int) -> _OneWay:
-        own, diagonal, low_rank = curvatures.along(contrast, own)
+    def rule(contrast: Floats, parts: tuple[Floats, ...], along: Floats, place: int) -> _OneWay:
+        own, diagonal, low_rank = parts
         spread = kernel.times(low_rank)
         counted = spread if single else copies[:, None] * spread
         gram = low_rank.T @ counted
@@ -312,5 +323,8 @@ def _one_way(
         skew = np.sign(side) * (copies @ along**3) / (copies @ along**2 + 1e-100) ** 1.5
         return _OneWay(mean / target, working, capped, expected, rows, skew, side, abs(bend * side))
 
-    diagonals = contrasts**2 @ curvatures.diagonals.T
-    return list(map(rule, contrasts, diagonals, contrasts @ steps.T, range(len(contrasts))))
+    # Between independent units, M's other entries change no bias, and the dof only a little.
+    separate = grouping.kernel is None and grouping.overlap == 1
+    most = max(np.sqrt(MOST_PRODUCTS / len(copies)), FEWEST_COLUMNS) if separate else np.inf
+    parts = curvatures.along(contrasts, most)
+    return list(map(rule, contrasts, parts, contrasts @ steps.T, range(len(contrasts))))

@@ -24,7 +24,7 @@ from pymc_robust.engine.target.linear import LinearTarget
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Bools, Floats
-from pymc_robust.numerics.linalg import power
+from pymc_robust.numerics.linalg import power, slopes_on
 from pymc_robust.numerics.ranks import normal_scores
 from pymc_robust.refit.workers import WorkerOptions
 from pymc_robust.refusal import quoted
@@ -86,7 +86,7 @@ class Route(ABC):
         if noise is None:
             return found
         z, scores = self.target.regressors[1], normal_scores(values)
-        residuals = scores - z @ np.linalg.lstsq(z, scores)[0]
+        residuals = scores - z @ slopes_on(z, scores)
         (gained, dof), of_effects = noise.growth(residuals), residuals.var(axis=0) > 1 / 2
         width = found.width + gained / scores.var(axis=0)
         return found._replace(width=width, dof=np.where(of_effects, dof, found.dof))

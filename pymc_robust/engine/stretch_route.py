@@ -23,7 +23,7 @@ from pymc_robust.engine.target.linear import LinearTarget
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.quantities import Quantities
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.linalg import normalised, quadratic
+from pymc_robust.numerics.linalg import normalised, quadratic, slopes_on
 from pymc_robust.numerics.ranks import normal_scores
 
 
@@ -124,7 +124,7 @@ class StretchRoute(Route):
     def moved(self, values: Floats) -> tuple[Floats, Source]:
         estimate, centred = self.estimate, values - values.mean(axis=0)
         frame, z, caveats = estimate.frame, self.target.regressors[1], estimate.caveats
-        slopes = np.linalg.lstsq(z, centred)[0]
+        slopes = slopes_on(z, centred)
         shifts = (frame.coordinates(self.theta) - frame.coordinates(self.fit.given)) @ slopes
         # The residuals come from the effects if any were integrated out, or else from a curvature.
         residuals = centred - z @ slopes

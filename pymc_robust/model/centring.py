@@ -76,25 +76,26 @@ class Centred(Wrapped):
 
     def gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The data terms, and the gradient of their weighted sum."""
-        terms, slope = self.base.gradient(self.outward(theta), weights)
-        return terms, self._pulled(theta, slope)
+        found = self._factors(theta)
+        terms, slope = self.base.gradient(theta / found[0], weights)
+        return terms, self._pulled(theta, found, slope)
 
     def prior_gradient(self, theta: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The prior's terms, and the gradient of their weighted sum."""
-        terms, slope = self.base.prior_gradient(self.outward(theta), weights)
+        found = self._factors(theta)
+        terms, slope = self.base.prior_gradient(theta / found[0], weights)
         own = 1.0 if weights is None else weights[self._owners]
-        jacobians = (self._owning @ np.log(self._factors(theta)[0]).T).T
-        return terms - jacobians, self._pulled(theta, slope, own)
+        jacobians = (self._owning @ np.log(found[0]).T).T
+        return terms - jacobians, self._pulled(theta, found, slope, own)
 
     def densities(self, weights: Floats) -> Density:
         """The log posteriors and gradients of many points."""
         inner = self.base.densities(weights)
 
         def density(phi: Floats) -> tuple[Floats, Floats]:
-            values, slopes = inner(self.outward(phi))
-            return values - np.log(self._factors(phi)[0]).sum(axis=1), self._pulled(
-                phi, slopes, 1.0
-            )
+            found = self._factors(phi)
+            values, slopes = inner(phi / found[0])
+            return values - np.log(found[0]).sum(axis=1), self._pulled(phi, found, slopes, 1.0)
 
         return density
 
@@ -109,9 +110,15 @@ class Centred(Wrapped):
         moved = directions - (phi * slopes)[..., None] * (self.powers @ directions)
         return moved / factors[..., None]
 
-    def _pulled(self, phi: Floats, slope: Floats, jacobians: Floats | float = 0.0) -> Floats:
+    def _pulled(
+        self,
+        phi: Floats,
+        found: tuple[Floats, Floats],
+        slope: Floats,
+        jacobians: Floats | float = 0.0,
+    ) -> Floats:
         """A gradient by θ as one by φ, with each entry's log Jacobian counted `jacobians` times."""
-        factors, slopes = self._factors(phi)
+        factors, slopes = found
         direct = slope / factors
         return direct - (self._transposed @ ((direct * phi + jacobians) * slopes).T).T
 

@@ -18,8 +18,8 @@ from pymc_robust.model.provenance import (
     made_by,
 )
 from pymc_robust.model.structure import Structure
-from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.budgets import MIN_DRAWS, SOME_DRAWS
+from pymc_robust.numerics.arrays import Bools, Floats, Ints, batches
+from pymc_robust.numerics.budgets import BATCH_CELLS, MIN_DRAWS, SOME_DRAWS
 from pymc_robust.numerics.draws import UNMIXED_RHAT, rhat, subset
 from pymc_robust.refusal import Refusal, quoted
 
@@ -76,9 +76,11 @@ class Fit[O: Objective]:
     def rhat(self) -> Floats:
         """Split R-hat for each entry of θ: the larger of its location's and its spread's."""
         chains = self.theta.reshape(self.posterior.sizes["chain"], -1, self.objective.size)
-        folded = np.abs(chains - np.median(subset(self.theta, SOME_DRAWS), axis=0))
+        medians, found = np.median(subset(self.theta, SOME_DRAWS), axis=0), []
+        for at in batches(len(medians), BATCH_CELLS // len(self.theta)):
+            found.append(np.fmax(rhat(own := chains[..., at]), rhat(np.abs(own - medians[at]))))
         # A discrete entry may rightly never move. If it sticks, the continuous ones show it.
-        return np.where(self.objective.discrete, 1, np.fmax(rhat(chains), rhat(folded)))
+        return np.where(self.objective.discrete, 1, np.concatenate(found))
 
     @cached_property
     def structure(self) -> Structure:

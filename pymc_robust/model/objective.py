@@ -156,8 +156,9 @@ class Objective(Protocol):
     def simulated_terms(
         self, theta: Floats, rng: np.random.Generator
     ) -> Callable[[Floats], Floats] | None:
-        """The function from one θ to the terms of data sets, simulated at each row of `theta`.
+        """The function from θ to the terms of data sets, simulated at each row of `theta`.
 
+        It takes one θ, or rows of θ and then gives one more axis in front.
         None if the model has no way to draw its data.
         """
         return None

@@ -15,6 +15,7 @@ from pymc_robust.numerics.draws import spread_over
 MOST_ENTRIES = 200
 # With more entries than this, a variable is read as a whole, such as a curve or a field.
 LARGE_VARIABLE = 30
+JOINT_CELLS = 10  # This many entries of a joint variable's covariance count as one row's work.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Quantities:
         variables = {name: spread_over(x.size, MOST_ENTRIES) for name, x in first.items()}
         given = objective.likelihood_inputs(fit.theta[:1], MOST_ENTRIES) if inputs else {}
         sizes = {name: x.size for name, x in given.items()}
-        width = sum(x.size for x in first.values()) + len(objective.rows) * bool(sizes)
+        joint = sum(len(block.present) ** 2 for block in objective.rows.blocks if block.joint)
+        rows = len(objective.rows) + joint // JOINT_CELLS
+        width = sum(x.size for x in first.values()) + rows * bool(sizes)
         return cls(fit, variables, sizes, width, held=True)
 
     @property
@@ -81,7 +84,8 @@ class Quantities:
     def at(self, theta: Floats) -> Floats:
         """One row a draw, and one column a quantity, whose draws lie side by side in memory."""
         objective, rows = self.fit.objective, []
-        theta = np.where(self.held & objective.discrete, self.fit.theta[0], theta)
+        if self.held and objective.discrete.any():
+            theta = np.where(objective.discrete, self.fit.theta[0], theta)
         for part in np.array_split(
             theta, min(len(theta) * self.width // BATCH_CELLS + 1, len(theta))
         ):

@@ -18,3 +18,8 @@ def generator(seed: Seed) -> np.random.Generator:
     if isinstance(seed, np.random.RandomState):
         return np.random.default_rng(seed.randint(2**31, size=4))
     return np.random.default_rng(seed)
+
+
+def batches(count: int, size: int) -> list[slice]:
+    """Consecutive slices of this size, or of 1."""
+    return [slice(start, start + max(size, 1)) for start in range(0, count, max(size, 1))]

@@ -1,5 +1,6 @@
 """How much memory and how many draws a computation may use. Sizes count 8-byte numbers."""
 
+CACHED_CELLS = 60_000  # An array that stays in the processor's cache for several passes.
 BATCH_CELLS = 2_000_000  # An array that is made and dropped within a loop: 16 MB.
 WORKING_CELLS = 20_000_000  # An array that is held while a method runs: 160 MB.
 RESULT_CELLS = 200_000_000  # The largest array that a result may need: 1.6 GB.

@@ -64,12 +64,12 @@ def coefficients(z: Floats, noise: Floats | float = 1.0) -> Floats:
     """
     scale = np.concatenate([[1], z.std(axis=0)])
     design = np.vstack([np.ones(len(z)), z.T]) / scale[:, None] / noise
-    return np.linalg.pinv(design.T) / scale[:, None] / noise
+    return np.linalg.pinv(design @ design.T, 1e-13, True) @ design / scale[:, None] / noise
 
 
-def regress(z: Floats, gradients: Floats) -> LinearFit:
-    """Regress gradients on the points z. Both have one row a point."""
-    weights = coefficients(z)
+def regress(z: Floats, gradients: Floats, weights: Floats | None = None) -> LinearFit:
+    """Regress gradients on the points z, one row each. `weights` are their `coefficients`."""
+    weights = coefficients(z) if weights is None else weights
     fitted = weights @ gradients
     errors = gradients - fitted[0] - z @ fitted[1:]
     residual = (errors**2).sum(axis=0) / (len(z) - len(weights))

@@ -18,15 +18,18 @@ PROBE_REACH = 3  # Draws are moved this many times as far from their mean to pro
 UNMIXED_RHAT, MAX_RHAT = 1.2, 1.05
 
 
+@np.errstate(all="ignore")
 def rhat(chains: Floats) -> Floats:
-    """ArviZ's split R-hat, for draws with axes (chain, draw, parameter). NaN if they never move."""
-    from arviz_stats.base import array_stats
+    """Split R-hat, for draws with axes (chain, draw, parameter). NaN if they never move.
 
-    # ArviZ would split the chains itself, but only if there are several.
+    ArviZ's takes the parameters one by one, which is seconds for thousands of effects.
+    """
     length = chains.shape[1] // 2
-    halves = np.concatenate([chains[:, :length], chains[:, -length:]])
-    with np.errstate(all="ignore"):
-        return array_stats.rhat(halves.transpose(2, 0, 1).copy(), method="identity")
+    halves = [half for own in chains for half in (own[:length], own[-length:])]
+    means = np.array([half.mean(axis=0) for half in halves])
+    centred = map(np.subtract, halves, means)
+    within = np.mean([np.einsum("ij,ij->j", x, x) for x in centred], axis=0) / (length - 1)
+    return np.sqrt(means.var(axis=0, ddof=1) / within + (length - 1) / length)
 
 
 def scattered(count: int) -> np.ndarray:

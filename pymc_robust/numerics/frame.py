@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
-from pymc_robust.numerics.linalg import normalised
+from pymc_robust.numerics.linalg import normalised, slopes_on
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,12 @@ class Frame:
     def whitening(cls, theta: Floats, targets: Ints) -> Self:
         """The frame in which draws have mean 0 and covariance I, with z[j] closest to target j."""
         center = theta.mean(axis=0)
-        centred = theta - center
-        left, _, right = np.linalg.svd(normalised(centred[:, targets].T).T, full_matrices=False)
-        basis = centred.T @ (left @ right) / np.sqrt(len(theta) - 1)
+        centred = theta[:, targets] - center[targets]
+        white = _polar(centred / np.linalg.norm(centred, axis=0).clip(1e-300))
+        white -= white.mean(axis=0)
+        basis = theta.T @ white if len(targets) < len(center) else np.empty((len(center),) * 2)
+        basis[targets] = centred.T @ white
+        basis /= np.sqrt(len(theta) - 1)
         whole = _whole_numbers(theta)
         center[whole], basis[whole] = theta[0, whole], 0
         return cls(center, basis, targets)
@@ -85,8 +88,10 @@ class Frame:
 
     def regression(self, theta: Floats) -> Floats:
         """A basis with the nuisance parameters' rows estimated from these draws alone."""
+        if not self.has_nuisance:
+            return self.basis
         z = self.coordinates(theta)
-        basis = (np.linalg.pinv(z - z.mean(axis=0)) @ (theta - theta.mean(axis=0))).T
+        basis = slopes_on(z - z.mean(axis=0), theta).T
         basis[_whole_numbers(theta)], basis[self.targets] = 0, self.root
         return basis
 
@@ -97,6 +102,15 @@ class Frame:
     def precision(self, matrix: Floats) -> Floats:
         """Convert a curvature, or a covariance of scores, from z to the targets' own units."""
         return self.inverse.T @ matrix @ self.inverse
+
+
+def _polar(columns: Floats) -> Floats:
+    """The orthonormal columns nearest to these. A second pass mends the first one's rounding."""
+    for _ in range(2):
+        values, vectors = np.linalg.eigh(columns.T @ columns)
+        sizes = np.sqrt(values.clip(1e-16 * values.max(initial=1)))
+        columns = columns @ (vectors / sizes @ vectors.T)
+    return columns
 
 
 def _whole_numbers(theta: Floats) -> Bools:

@@ -74,17 +74,21 @@ class Hamiltonian:
     step: float = 0.6  # In whitened units. It is only a start for the tuning.
     jitter: tuple[float, float] = JITTER
 
-    def sample(self, density: Density, starts: Floats, root: Floats, draws: int) -> ChainDraws:
+    def sample(
+        self, density: Density, starts: Floats, root: Floats, draws: int, warm_up: int = WARM_UP
+    ) -> ChainDraws:
         """Warm up from the rows of `starts`, and then make `draws` draws in each chain."""
-        return self.advance(density, self.warm_up(density, starts, root), root, draws)
+        return self.advance(density, self.warm_up(density, starts, root, warm_up), root, draws)
 
-    def warm_up(self, density: Density, starts: Floats, root: Floats) -> State:
+    def warm_up(
+        self, density: Density, starts: Floats, root: Floats, length: int = WARM_UP
+    ) -> State:
         """Move away from the starts, and set the step to its mean over the later half."""
         state, steps = State.at(density, starts), []
-        for _ in range(WARM_UP):
+        for _ in range(length):
             state = self.tune(density, state, root)
             steps.append(self.step)
-        self.step = float(np.mean(steps[WARM_UP // 2 :]))
+        self.step = float(np.mean(steps[length // 2 :]))
         return state
 
     def tune(self, density: Density, state: State, root: Floats) -> State:

@@ -51,18 +51,18 @@ class Leaning:
         """Reshape the contrasts in turn. One that is lopsided enough already keeps its shape."""
         if len(theta) < FEWEST_DRAWS or not self.ratios.size:
             return theta
-        short, _, long = _sides(theta @ self.contrasts)
-        lengths = short + long
+        short, _, long = _sides(plain := theta @ self.contrasts)
+        lengths, changes = short + long, np.zeros(plain.shape)
         shorts = np.minimum(lengths / (1 + self.ratios), short)
-        for contrast, move, length, wanted in zip(
-            self.contrasts.T, self.moves.T, lengths, shorts, strict=True
-        ):
-            short, median, long = _sides(values := theta @ contrast)
+        follows = self.contrasts.T @ self.moves
+        for i, (length, wanted) in enumerate(zip(lengths, shorts, strict=True)):
+            short, median, long = _sides(values := plain[:, i] + changes @ follows[i])
             values, scale = values - median, wanted / short
             # The long side grows as a square, but not beyond its end, so that a mean stays finite.
             extra = max(length - wanted - scale * long, 0) * (values / long).clip(0, 1) ** 2
-            theta = theta + np.outer((scale - 1) * values + extra, move)
-        return theta
+            changes[:, i] = (scale - 1) * values + extra
+        moved = changes @ self.moves.T
+        return np.add(moved, theta, out=moved)
 
 
 def leading(contrasts: Floats, sizes: Floats, parameters: int) -> Ints:

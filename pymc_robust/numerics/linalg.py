@@ -42,6 +42,13 @@ def quadratic(matrix: Floats, vectors: Floats) -> Floats:
     return (vectors * (matrix @ vectors)).sum(axis=-2)
 
 
+def slopes_on(z: Floats, values: Floats) -> Floats:
+    """Least-squares slopes on nearly white columns, which lose nothing by the normal equations."""
+    gram = z.T @ z
+    gram += np.diag(1e-12 * np.diag(gram) + 1e-300)
+    return np.linalg.solve(gram, z.T @ values)
+
+
 def along_rows(sparse: Any, matrix: Floats) -> Floats:
     """A sparse matrix times a matrix, or times each in a stack."""
     if matrix.ndim == 2 and matrix.flags.c_contiguous:

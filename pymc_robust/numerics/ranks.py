@@ -19,8 +19,12 @@ class Ranks:
         self._ordered = np.sort(self._columns)
         # Twice a middle rank is a whole number, so its score can be looked up.
         levels = scipy.special.ndtri(np.arange(1, 2 * len(draws)) / (2 * len(draws)))
-        ends = [x.searchsorted(x) + x.searchsorted(x, "right") for x in self._ordered]
-        self._knots = levels[np.reshape(ends, self._ordered.shape).astype(np.intp) - 1]
+        self._knots = np.tile(levels[::2], (len(self._ordered), 1))
+        tied = self._ordered[:, 1:] == self._ordered[:, :-1]
+        for i in np.flatnonzero(tied.any(axis=1)):
+            own, at = self._ordered[i], np.flatnonzero(tied[i])
+            ends = own.searchsorted(own[at]) + own.searchsorted(own[at], "right")
+            self._knots[i, at] = self._knots[i, at + 1] = levels[ends - 1]
 
     @cached_property
     def scores(self) -> Floats:

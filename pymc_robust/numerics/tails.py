@@ -40,7 +40,7 @@ def student_tails(z: Floats, dofs: Floats) -> Floats:
     The draws are scaled by their rank in length, which needs no random numbers. A column
     that has heavy tails already, as under an unknown scale, gets only what it lacks.
     """
-    excess = ((z**4).mean(axis=0) / (z**2).mean(axis=0) ** 2 - 3).clip(0)
+    excess = (np.square(z**2).mean(axis=0) / (z**2).mean(axis=0) ** 2 - 3).clip(0)
     dofs = 1 / (1 / dofs - excess / (6 + 4 * excess)).clip(1 / NORMAL_DOF)
     tailed, result = dofs < NORMAL_DOF, z.copy()
     if tailed.any():

@@ -12,7 +12,7 @@ import numpy as np
 from pymc_robust.model.objective import Objective
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.budgets import MANY_DRAWS
-from pymc_robust.numerics.hamiltonian import FUNNEL_JITTER, Hamiltonian, fitted_root
+from pymc_robust.numerics.hamiltonian import FUNNEL_JITTER, WARM_UP, Hamiltonian, fitted_root
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,11 @@ class WeightedChains:
         draws: int,
         rng: np.random.Generator,
         step: float = Hamiltonian.step / 2,
+        warm_up: int = WARM_UP,
     ) -> tuple[Floats, float]:
         """One chain for each row of `weights` and of `starts`.
 
         Gives θ with the axes (draw, chain, entry), and the step that the sampler was tuned to.
         """
         sampler, density = Hamiltonian(rng, step, FUNNEL_JITTER), self.objective.densities(weights)
-        return sampler.sample(density, starts, self.metric, draws).theta, sampler.step
+        return sampler.sample(density, starts, self.metric, draws, warm_up).theta, sampler.step

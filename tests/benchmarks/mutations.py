@@ -53,12 +53,12 @@ WITHOUT_REPAIRS = {
     ),
     Repair.DECOUPLED: Mutation(
         "engine/structure/problem.py",
-        "return curvatures * (self.blocks[:, None] == self.blocks)",
+        "return curvatures.within(self.blocks)",
         "return curvatures",
         "engel_has_hc3_less_its_bias",
     ),
     Repair.EXACT_STEPS: Mutation(
-        "engine/influence/jackknife.py",
+        "engine/influence/left_out.py",
         "steps[unit] = -free @ found.point",
         "pass",
         "clusters_of_high_leverage_are_really_left_out",

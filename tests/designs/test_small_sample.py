@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import pymc_robust as pmr
 from pymc_robust.designs.small_sample import Curvatures, SmallSample
 from pymc_robust.numerics.linalg import power
+from pymc_robust.numerics.low_rank import LowRank
 from tests.designs.test_designs import DESIGNS, PLACES, N, block, rows
 
 
@@ -18,7 +19,7 @@ def rule(X, design, contrast, steps=None, layout=None, matrices=True):
     grouping, white, contrast = units.groupings[0], X @ whiten, whiten @ contrast
     each = np.einsum("gi,ij,ik->gjk", grouping.sums.toarray(), white, white)
     heavy, diagonals = np.arange(len(each) * matrices), np.einsum("gjj->gj", each)
-    curvatures = Curvatures.of(heavy, each[heavy], diagonals, diagonals.sum(axis=1))
+    curvatures = Curvatures.of(heavy, LowRank.of(each[heavy]), diagonals, diagonals.sum(axis=1))
     steps = np.ones(diagonals.shape) if steps is None else steps
     contrast /= np.linalg.norm(contrast)
     return SmallSample(units, [curvatures], [steps]).precision(contrast[:, None]), each, contrast
@@ -69,3 +70,21 @@ def test_diagonals_stand_in_for_matrices_on_large_data(design):
     X = np.column_stack([np.ones(2000), np.arange(2000) >= 1900])
     whole, rough = (rule(X, design, [0, 1], matrices=own)[0] for own in (True, False))
     assert [*rough.bias, *rough.dof] == pytest.approx([*whole.bias, *whole.dof], rel=0.1)
+
+
+@pytest.mark.parametrize("kind", ["dense", "rare levels"])
+def test_many_parameters_keep_the_bias_and_nearly_the_dof_of_the_whole_matrices(kind):
+    """With 80 parameters in 400 rows, only 50 units keep their whole products."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 80))
+    if kind == "rare levels":
+        dummies = np.eye(40)[np.r_[np.arange(120) // 3, rng.integers(20, 40, 280)]]
+        X = np.hstack([dummies, dummies * X[:, :1]])
+    for contrast in (np.eye(80)[41], np.eye(80)[0] - np.eye(80)[1], np.ones(80)):
+        found, each, contrast = rule(X, pmr.Independent(), contrast)
+        values, vectors = np.linalg.eigh(each)
+        inner = vectors[..., -1] @ contrast / (1 - (leverage := values[:, -1].clip(max=0.9)))
+        v = vectors[..., -1] * (leverage * inner)[:, None]
+        M = np.diag(leverage * inner**2) - v @ v.T
+        assert found.bias == pytest.approx(np.trace(M) / (leverage @ ((1 - leverage) * inner) ** 2))
+        assert found.working_dof == pytest.approx(np.trace(M) ** 2 / (M**2).sum(), rel=0.1)

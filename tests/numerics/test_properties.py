@@ -1,5 +1,6 @@
 import numpy as np
 import scipy
+from arviz_stats.base import array_stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,8 +8,11 @@ from pymc_robust.designs.small_sample import Curvatures
 from pymc_robust.engine.influence.steps import UnitScores
 from pymc_robust.numerics.degenerate import lone_directions, may_be_one_signed, one_signed
 from pymc_robust.numerics.derivatives import has_jump, regress
+from pymc_robust.numerics.draws import rhat
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import normalised, power
+from pymc_robust.numerics.low_rank import LowRank
+from pymc_robust.numerics.ranks import normal_scores
 from pymc_robust.numerics.tails import student_tails
 from pymc_robust.numerics.whitened_maximum import maximise_by_curvature
 
@@ -42,7 +46,8 @@ def test_one_step_is_the_exact_jackknife_for_least_squares(rng, size):
     X, y = rng.normal(size=(40, size)), rng.normal(size=40)
     X = X @ power(X.T @ X, -0.5)
     best = X.T @ y
-    curvatures = Curvatures.of(np.arange(40), X[:, :, None] * X[:, None], X**2, np.zeros(40))
+    each = LowRank(np.ones((40, 1)), X[:, None]).diagonalised()
+    curvatures = Curvatures.of(np.arange(40), each, X**2, np.zeros(40))
     steps = UnitScores(X * (y - X @ best)[:, None], curvatures).steps
     left_out = [np.linalg.lstsq(np.delete(X, i, 0), np.delete(y, i))[0] for i in range(40)]
     np.testing.assert_allclose(steps, best - left_out, atol=1e-9)
@@ -111,3 +116,16 @@ def test_a_maximum_is_found_whatever_the_units(rng, size):
     assert found.converged
     np.testing.assert_allclose(matrix @ (found.point - top), 0, atol=0.01)
     np.testing.assert_allclose(curvature(top, basis), np.eye(size), atol=0.3)
+
+
+def test_rhat_is_arvizs_split_rhat():
+    chains = np.random.default_rng(0).normal(size=(3, 101, 4)).cumsum(axis=1)
+    wanted = [array_stats.rhat(own, method="split") for own in chains.transpose(2, 0, 1)]
+    np.testing.assert_allclose(rhat(chains), wanted)
+
+
+def test_normal_scores_give_ties_their_middle_rank():
+    draws = np.random.default_rng(0).normal(size=(200, 3))
+    draws[:, 0], draws[:5, 1] = draws[:, 0].round(), draws[:, 1].max()
+    wanted = scipy.special.ndtri((scipy.stats.rankdata(draws, axis=0) - 0.5) / 200)
+    np.testing.assert_allclose(normal_scores(draws), wanted)

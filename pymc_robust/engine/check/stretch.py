@@ -18,7 +18,7 @@ from pymc_robust.model.quantities import Quantities, is_continuous
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.budgets import MANY_DRAWS
 from pymc_robust.numerics.draws import subset
-from pymc_robust.numerics.linalg import normalised, quadratic
+from pymc_robust.numerics.linalg import normalised, quadratic, slopes_on
 from pymc_robust.numerics.ranks import Ranks, normal_scores
 from pymc_robust.refusal import listing, quoted
 
@@ -120,13 +120,13 @@ def _distorted(
     """Which quantities (columns) are not where their regression on z says that they should be."""
     _, _, z, z_moved, widened, widest = draws
     ranks, failed = Ranks(before), np.ones(before.shape[1], bool)
-    sd_growth, solving = _sd_growth(before, after), np.linalg.pinv(z)
+    sd_growth = _sd_growth(before, after)
     # A quantity may be linear in its ranks, as an odds ratio is, or as it stands.
     for ranked in (True, False):
         own = ranks.scores if ranked else before
         center, sd = own.mean(axis=0), own.std(axis=0)
         residuals = (own - center) / sd
-        slopes = solving @ residuals
+        slopes = slopes_on(z, residuals)
         # This order of the products keeps each quantity's draws side by side in memory.
         fitted, residuals = (slopes.T @ z_moved.T).T, residuals - (slopes.T @ z.T).T
         plain, grown = (quadratic(np.atleast_2d(np.cov(x.T, ddof=0)), slopes) for x in (z, z_moved))

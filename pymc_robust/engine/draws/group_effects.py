@@ -68,7 +68,8 @@ def widen_effects(result: Estimate) -> tuple[Floats | float, float]:
     residuals = frame.point(z)
     np.subtract(theta, residuals, out=residuals)
     residuals *= local
-    residuals += z @ fixed @ (frame.basis @ fixed).T
+    if fixed.size:
+        residuals += z @ fixed @ (frame.basis @ fixed).T
     some = scattered(len(theta))[:PROBES]
     probes = _Probes(problem.objective, theta[some] - residuals[some], residuals[some])
     factor = probes.factor(int(local.sum()) + fixed.shape[1], result.caveats.kinked)

@@ -19,7 +19,7 @@ from pymc_robust.engine.draws.weights import (
 from pymc_robust.engine.influence.covariances import Covariances
 from pymc_robust.engine.target.base import Target
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.hamiltonian import Hamiltonian
+from pymc_robust.numerics.hamiltonian import WARM_UP, Hamiltonian
 from pymc_robust.refit.failures import seeds
 from pymc_robust.refit.weighted_chains import WeightedChains
 from pymc_robust.refit.workers import WorkerOptions, Workers
@@ -31,6 +31,8 @@ BATCHES, CHAINS = 8, 50
 PILOT_DRAWS, PILOT_NOISE = 5, 0.1
 # Where it falls short, the added sd is raised by at most this factor, since a bound may be why.
 MOST_RAISED = 1.3
+# The chains go on from the pilot's ends, under nearly the same weights, so a short warm-up serves.
+SECOND_WARM_UP = 3
 
 
 class Batch(NamedTuple):
@@ -46,6 +48,7 @@ class Batch(NamedTuple):
     theta: Floats
     step: float
     length: int
+    warm_up: int
 
 
 def refitted_draws(
@@ -70,29 +73,36 @@ def refitted_draws(
     with Workers(partial(_run, chains), *options) as workers:
 
         def run(
-            starts: Iterable[tuple[Floats, float]], means: Floats | float, length: int, title: str
+            starts: Iterable[tuple[Floats, float]],
+            means: Floats | float,
+            lengths: tuple[int, int],
+            title: str,
         ) -> list[tuple[Floats, float]]:
             root = weights_root(influence, target.units, loadings, slopes, wanted - 1, names)
             parts = zip(seeds(rng, BATCHES), normals, starts, strict=True)
-            batches = [Batch(seed, root, own, means, *start, length) for seed, own, start in parts]
+            batches = [
+                Batch(seed, root, own, means, *start, *lengths) for seed, own, start in parts
+            ]
             return workers.map_all(batches, title, [CHAINS] * BATCHES)
 
         cautious = Hamiltonian.step / 2
-        pilot = run(((theta, cautious) for theta in first), 1.0, PILOT_DRAWS, "Pilot refits")
+        pilot = run(
+            ((theta, cautious) for theta in first), 1.0, (PILOT_DRAWS, WARM_UP), "Pilot refits"
+        )
         shifts, widths = measure(_pooled(pilot))
         shifts = _beyond_noise(shifts) * widths.clip(max=np.sqrt(wanted))
         means = recentring_weights(loadings, slopes, shifts)
         lack = np.log(np.sqrt(wanted) / widths).clip(0, np.log(MOST_RAISED))
         wanted = 1 + (wanted - 1) * np.exp(2 * lack)
-        length = -(-len(fit.theta) // count)
-        final = run(((theta[-1], step) for theta, step in pilot), means, length, "Refits")
+        lengths = -(-len(fit.theta) // count), SECOND_WARM_UP
+        final = run(((theta[-1], step) for theta, step in pilot), means, lengths, "Refits")
     return _pooled(final)[: len(fit.theta)]
 
 
 def _run(chains: WeightedChains, batch: Batch) -> tuple[Floats, float]:
     weights = batch.means * gamma_weights(batch.root, batch.normals)
     rng = np.random.default_rng(batch.seed)
-    return chains.run(weights, batch.theta, batch.length, rng, batch.step)
+    return chains.run(weights, batch.theta, batch.length, rng, batch.step, batch.warm_up)
 
 
 def _beyond_noise(errors: Floats) -> Floats:

@@ -40,9 +40,10 @@ def stretched_draws(result: Estimate, effects: Floats | float) -> Floats:
     """`stretched`, with further shifts of the group `effects`, and within the support."""
     problem, theta = result.problem, result.problem.fit.theta
     shifts = stretched(result)
-    shifts += effects - theta
+    shifts -= theta
+    shifts += effects
     moved = inside_support(problem.objective, theta, shifts)
-    if share := (moved != theta + shifts).any(axis=1).mean():
+    if share := (moved != np.add(shifts, theta, out=shifts)).any(axis=1).mean():
         problem.repairs.add(Repair.SUPPORT)
     if share > MOST_SHORTENED:
         raise NoStretch(f"A stretch would take {share:.0%} of the draws across a constraint.")

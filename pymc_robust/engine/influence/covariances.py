@@ -14,7 +14,7 @@ import numpy as np
 
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.objective import Objective
-from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.arrays import Floats, Ints, batches
 from pymc_robust.numerics.budgets import BATCH_CELLS, SAMPLES_PER_PARAMETER, SOME_DRAWS
 from pymc_robust.numerics.derivatives import coefficients
 from pymc_robust.numerics.draws import scattered
@@ -98,7 +98,9 @@ def _natural_parameters(
         return None
     # One contrast is enough where the rows far outnumber the components.
     contrasts = CONTRASTS[: 1 + (len(objective.rows) < len(theta))]
-    found = np.array([(contrasts @ _finite(objective, terms, point)).ravel() for point in theta])
+    parts = batches(len(theta), BATCH_CELLS // (CONTRASTS.size * len(objective.rows)))
+    found = np.vstack([contrasts @ _finite(objective, terms, theta[i]) for i in parts])
+    found = found.reshape(len(theta), -1)
     return found - found.mean(axis=0)
 
 
@@ -112,15 +114,16 @@ def _simulated_scores(
     weights = coefficients(components[: max(SOME_DRAWS, SAMPLES_PER_PARAMETER * size)])[1:]
     total, places = np.zeros((pairs * count, size)), np.arange(weights.shape[1])
     for part in np.array_split(places, len(places) // max(BATCH_CELLS // len(total), 20) + 1):
-        sets = (_finite(objective, terms, point) for point in theta[part])
-        total += np.array([(own[::2] - own[1::2]).ravel() for own in sets]).T @ weights.T[part]
+        sets = _finite(objective, terms, theta[part])
+        total += (sets[:, ::2] - sets[:, 1::2]).reshape(len(part), -1).T @ weights.T[part]
     # A term's curvature grows with its factor, and its score's variance with the square.
     return total.reshape(pairs, count, size) / np.sqrt(2 * objective.factors.clip(1e-300))[:, None]
 
 
-def _finite(objective: Objective, terms: Callable[[Floats], Floats], point: Floats) -> Floats:
-    values = terms(point)
-    return np.where(np.isfinite(values) & objective.rows.used, values, 0)
+def _finite(objective: Objective, terms: Callable[[Floats], Floats], theta: Floats) -> Floats:
+    values = terms(theta)
+    values[~(np.isfinite(values) & objective.rows.used)] = 0
+    return values
 
 
 def _curvatures(log_likelihood: Floats, components: Floats) -> Floats:

@@ -119,7 +119,8 @@ def _regressed(
     )
     if controls is not None:
         slopes -= controls @ (coefficients(np.hstack([z, controls]))[1 + frame.size :] @ slopes)
-    total, prior = (regress(z, own) for own in np.hsplit(slopes, 2))
+    weights = coefficients(z)
+    total, prior = (regress(z, own, weights) for own in np.hsplit(slopes, 2))
     return Gradients(total, prior, np.concatenate([own.values for own, _ in samples]).mean())
 
 

@@ -16,6 +16,7 @@ from pymc_robust.numerics.budgets import MAX_PARAMETERS
 from pymc_robust.numerics.degenerate import separation
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import complement, principal_axes, quadratic, span, without
+from pymc_robust.numerics.low_rank import LowRank
 
 # Simulated curvatures are too rough to show a leverage of exactly 1. So a direction is one unit's
 # own if that unit has over these shares of the posterior's curvature, and of the data's.
@@ -44,8 +45,9 @@ def curved_steps(found: Covariances, units: Units) -> CurvedSteps:
     sensitivity, size = mean_square(found.simulated), found.scores.shape[1]
     curvatures, parts = [_curvatures(found.simulated, g) for g in units.groupings], []
     for grouping, own in zip(units.groupings, curvatures, strict=True):
-        least = np.maximum(OWN_LEVERAGE, OWN_SHARE * quadratic(sensitivity, own.axes).clip(max=1))
-        pairs = zip(own.heavy, own.axes, own.leverages >= least, strict=True)
+        values, vectors = own.matrices.values, own.matrices.axes.mT
+        least = np.maximum(OWN_LEVERAGE, OWN_SHARE * quadratic(sensitivity, vectors).clip(max=1))
+        pairs = zip(own.heavy, vectors, values >= least, strict=True)
         lone = {unit: axes[:, high] for unit, axes, high in pairs if high.any()}
         parts.append(split_lone(lone, np.zeros(len(grouping), np.intp), size))
     own_unit, special = (span(*x) for x in zip(*parts, strict=True))
@@ -72,7 +74,7 @@ def _curvatures(simulated: Floats, grouping: Grouping) -> Curvatures:
     for place, (values, vectors) in enumerate(found):
         leverages[place, : len(values)], axes[place, :, : len(values)] = values, vectors
     leverage = total / np.diff(sums.indptr).clip(1, size)
-    return Curvatures.of_axes(heavy, leverages, axes, diagonals, leverage)
+    return Curvatures.of(heavy, LowRank(leverages, axes.mT), diagonals, leverage)
 
 
 def separated_part(fit: Fit, theta: Floats) -> Floats:

@@ -140,10 +140,8 @@ def _cut_off(problem: Problem, frame: Frame, gradients: Gradients) -> Bools:
     flat = np.linalg.eigvalsh(total.hessian(len(problem.fit.theta) * EFFECTIVE_SHARE))[0] < 0.5
     if not (shifted.any() or flat):
         return np.zeros(frame.size, bool)
-    ends = [
-        [problem.objective.logp(frame.point(s * axis)) for s in (-3, 3)] for axis in frame.axes.T
-    ]
-    return ~np.isfinite(ends).all(axis=1)
+    ends = [problem.objective.logps(frame.point(side * frame.axes.T)) for side in (-3, 3)]
+    return ~np.isfinite(ends).all(axis=0)
 
 
 def _priors_of_effects(problem: Problem, frame: Frame) -> Bools:

@@ -1,31 +1,30 @@
 """Each unit's score, curvature and jackknife step."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
+import scipy
 
 from pymc_robust.designs.base import Grouping
 from pymc_robust.designs.small_sample import Curvatures
 from pymc_robust.engine.influence.curvature import Expansion
+from pymc_robust.engine.influence.left_out import exact_steps
 from pymc_robust.engine.influence.regression import Measured, averaged
 from pymc_robust.engine.influence.steps import UnitScores
-from pymc_robust.engine.repairs import Repair
 from pymc_robust.engine.structure.problem import Problem
-from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.budgets import WORKING_CELLS
+from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.frame import Frame
-from pymc_robust.numerics.linalg import apply, complement, symmetric, without
-from pymc_robust.numerics.maximise import maximise
+from pymc_robust.numerics.linalg import apply, without
+from pymc_robust.numerics.low_rank import LowRank
 
 # The most units that get a curvature matrix: those of highest leverage. Each of the rest then has a
 # leverage under one in 5000 for each parameter.
 MOST_MATRICES = 5000
-# Above this leverage, a Newton step is off by over 1%, so the unit is left out exactly, by
+# Above this leverage, a Newton step can be off by over 1%, so the unit is left out exactly, by
 # optimisation. To match HC3 and CR3 closely, `at="mle"` uses the second number.
 EXACT_LEVERAGE, MLE_LEVERAGE = 0.1, 0.02
-# Matrices cost a pass of scores for each parameter. Past this much work, about a second, only the
-# units that are left out exactly get one. Past a tenth of it, independent units whose leverage is
+# Matrices can cost a pass of scores for each parameter. Past this much work, about a second, only
+# the units of high leverage get one. Past a tenth of it, independent units whose leverage is
 # under the second number get none, which changes no step by over 1%.
 MOST_WORK, SLIGHT_LEVERAGE = 1e7, 0.01
 # The most by which the units' curvatures are rescaled to add up to H. A larger gap is no Monte
@@ -64,25 +63,21 @@ def unit_scores(
         centred = grouping.centred(own.scores)
         units = UnitScores(centred @ free if degenerate.size else centred, None, noise)
         if jackknife:
-            matrices = free @ symmetric(own.matrices) @ free
+            whole = own.matrices.between(free).diagonalised() if degenerate.size else own.matrices
             own = own._replace(
-                matrices=problem.decoupled(matrices), diagonals=own.diagonals * np.diag(free)
+                matrices=problem.decoupled(whole), diagonals=own.diagonals * np.diag(free)
             )
             if not frame.has_nuisance:
                 own = _adding_up(own, grouping, expansion.prior + degenerate @ degenerate.T)
-            curvatures = Curvatures.of(own.heavy, own.matrices, own.diagonals, own.leverage)
+            matrices = own.matrices.diagonalised()
+            curvatures = Curvatures.of(own.heavy, matrices, own.diagonals, own.leverage)
             units = replace(units, curvatures=curvatures)
-            if (
-                not frame.has_nuisance
-                and expansion.points is None
-                and problem.objective.extrapolates
-            ):
-                # A matrix's norm bounds its eigenvalues, so few need to be found.
-                least = MLE_LEVERAGE if at_mle else EXACT_LEVERAGE
-                high = np.linalg.norm(matrices, axis=(1, 2)) > least
-                high[high] = np.abs(np.linalg.eigvalsh(matrices[high])).max(axis=1) > least
-                left_out = own.heavy[high], own.matrices[high]
-                exact = _exact_steps(problem, expansion, degenerate, grouping, units, *left_out)
+            least = MLE_LEVERAGE if at_mle else EXACT_LEVERAGE
+            high = (np.abs(whole.values) > least).any(axis=1)
+            smooth = not frame.has_nuisance and expansion.points is None
+            if smooth and problem.objective.extrapolates and high.any():
+                left_out = units.scores, own.heavy[high], matrices[high]
+                exact = exact_steps(problem, expansion, degenerate, grouping, *left_out)
                 units = replace(units, exact=exact)
         found.append(units)
     return found
@@ -95,54 +90,14 @@ def _adding_up(units: Measured, grouping: Grouping, rest: Floats) -> Measured:
     is a small difference of large terms, and would magnify that error.
     """
     identity, copies = np.eye(len(rest)), grouping.copies
-    light = np.where(np.isin(np.arange(len(copies)), units.heavy), 0, copies) @ units.diagonals
-    total = np.tensordot(copies[units.heavy], units.matrices, 1) + np.diag(light)
+    light = (copies * (np.bincount(units.heavy, None, len(copies)) == 0)) @ units.diagonals
+    total = units.matrices.total(copies[units.heavy]) + np.diag(light)
     # If some units have only a diagonal, only the total's diagonal is known.
     error = (total / grouping.overlap + rest - identity) * (identity if light.any() else 1)
     scale = apply(error, lambda values: (1 + values.clip(-MOST_ERROR, MOST_ERROR)) ** -0.5)
     return units._replace(
-        matrices=scale @ units.matrices @ scale, diagonals=units.diagonals * np.diag(scale) ** 2
+        matrices=units.matrices.between(scale), diagonals=units.diagonals * np.diag(scale) ** 2
     )
-
-
-def _exact_steps(
-    problem: Problem,
-    expansion: Expansion,
-    degenerate: Floats,
-    grouping: Grouping,
-    units: UnitScores,
-    which: Ints,
-    matrices: Floats,
-) -> dict[int, Floats]:
-    """Maximise without each of some units. One that leaves no maximum nearby is not listed."""
-    objective, free = problem.objective, complement(degenerate)
-    center, basis = expansion.frame.center, expansion.frame.basis @ free
-    prior, steps = free.T @ expansion.prior @ free, {}
-
-    def rest(weights: Floats, tilt: Floats, x: Floats) -> tuple[float, Floats]:
-        terms, gradient = objective.gradient(center + basis @ x, weights)
-        value = weights[weights > 0] @ terms[weights > 0] + (tilt - prior @ x / 2) @ x
-        return float(value), gradient @ basis + tilt - prior @ x
-
-    for unit, matrix in zip(which, free.T @ matrices @ free, strict=True):
-        weights = objective.rows.used - grouping.sums[[unit]].toarray()[0]
-        score = units.scores[unit] @ free
-        inverse = apply(matrix, lambda leverage: 1 / (1 - leverage.clip(0, 0.9999)))
-        if (length := float(np.linalg.norm(inverse @ score))) < 1e-9:
-            continue
-        # A linear term replaces the prior's gradient, and centres the scores.
-        tilt = -score - objective.gradient(center, weights)[1] @ basis
-        inverse = apply(inverse, lambda values: values.clip(max=100))
-        first = float(np.linalg.norm(inverse @ score))
-        surface = partial(rest, weights, tilt)
-        found = maximise(
-            surface, 0 * score, inverse, tolerance=first / 1e3, longest=first, steps=40
-        )
-        # A maximum beyond three Newton steps means that the other units are separated.
-        if found.converged and np.linalg.norm(found.point) <= 3 * length:
-            problem.repairs.add(Repair.EXACT_STEPS)
-            steps[unit] = -free @ found.point
-    return steps
 
 
 def _differentiated(problem: Problem, frame: Frame, scores: Floats, at_mle: bool) -> list[Measured]:
@@ -161,22 +116,37 @@ def _differentiated(problem: Problem, frame: Frame, scores: Floats, at_mle: bool
         gaps[~np.isfinite(gaps)] = 0
         for grouping, own in zip(groupings, diagonals, strict=True):
             own[axes] = grouping.totals(gaps.T).T
-    work, measured = scores.size * size, []
-    for grouping, own in zip(groupings, diagonals, strict=True):
+    work, totals, heavy = scores.size * size, [np.abs(own).sum(axis=0) for own in diagonals], []
+    for grouping, total in zip(groupings, totals, strict=True):
         slight = SLIGHT_LEVERAGE * (work >= MOST_WORK / 10 and not (at_mle or grouping.kernel))
-        total, least = np.abs(own).sum(axis=0), slight if work < MOST_WORK else EXACT_LEVERAGE
-        heavy = np.flatnonzero(total > least)
-        heavy = heavy[np.argsort(-total[heavy])[: min(MOST_MATRICES, WORKING_CELLS // size**2)]]
+        count = (total > (slight if work < MOST_WORK else EXACT_LEVERAGE)).sum()
+        heavy.append(np.argsort(-total)[: min(count, MOST_MATRICES)])
+    # All the groupings share the passes, with the heaviest units first.
+    order = np.argsort(-np.concatenate([x[own] for x, own in zip(totals, heavy, strict=True)]))
+    sums = scipy.sparse.vstack([g.sums[own] for g, own in zip(groupings, heavy, strict=True)])
+    matrices = _matrices(problem, frame, scores, sums.tocsr()[order])
+    ways = np.repeat(range(len(heavy)), [*map(len, heavy)])[order[: len(matrices)]]
+    units, measured = np.concatenate(heavy)[order[: len(matrices)]], []
+    for way, (grouping, own) in enumerate(zip(groupings, diagonals, strict=True)):
         leverage = own.sum(axis=0) / np.diff(grouping.sums.indptr).clip(1, size)
-        matrices = np.empty((len(heavy), size, size))
-        measured.append(Measured(grouping.totals(scores), heavy, matrices, own.T, leverage))
-    if any(len(units.heavy) for units in measured):
-        sums, step = [g.sums[u.heavy] for g, u in zip(groupings, measured, strict=True)], 1e-4
-        terms = np.unique(np.concatenate([own.indices for own in sums]))
-        sums = [own[:, terms] for own in sums]
-        for axis, along in enumerate(np.eye(size)):
-            moved = objective.scores(frame.point(step * along), frame.basis)[terms]
-            moved[objective.factors[terms] == 0] = 0
-            for units, summing in zip(measured, sums, strict=True):
-                units.matrices[..., axis] = (units.scores[units.heavy] - summing @ moved) / step
+        found = units[ways == way], matrices[ways == way], own.T, leverage
+        measured.append(Measured(grouping.totals(scores), *found))
     return measured
+
+
+def _matrices(
+    problem: Problem, frame: Frame, scores: Floats, sums: "scipy.sparse.csr_array"
+) -> LowRank:
+    """The curvatures of the units that `sums` adds up. One pass gives each times a direction."""
+    objective, terms, step = problem.objective, np.unique(sums.indices), 1e-4
+    if not len(terms):
+        return LowRank.none(frame.size)
+    sums, unused = sums[:, terms], objective.factors[terms] == 0
+    here = sums @ scores[terms]
+
+    def times(direction: Floats) -> Floats:
+        moved = objective.scores(frame.point(step * direction), frame.basis)[terms]
+        moved[unused] = 0
+        return (here - sums @ moved) / step
+
+    return LowRank.probed(times, frame.size)

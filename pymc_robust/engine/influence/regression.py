@@ -14,6 +14,7 @@ from pymc_robust.numerics.budgets import MIN_DRAWS, WORKING_CELLS
 from pymc_robust.numerics.derivatives import coefficients
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import along_rows, apply
+from pymc_robust.numerics.low_rank import LowRank
 
 # Where at least this many units share the leverage in each direction, fewer draws may be enough.
 MANY_UNITS = 20
@@ -26,17 +27,32 @@ class Measured(NamedTuple):
 
     scores: Floats
     heavy: Ints
-    matrices: Floats
+    matrices: LowRank
     diagonals: Floats
     leverage: Floats
     noise: Floats | None = None
+
+
+class _Fitted(NamedTuple):
+    """The intercepts and slopes of the units' scores. There are no slopes if they would not fit."""
+
+    scores: Floats
+    matrices: Floats
+
+
+def _measured(grouping: Grouping, own: _Fitted, noise: Floats | None = None) -> Measured:
+    """With no matrices, the units count as equal."""
+    equal = np.full(own.scores.shape, 1 / grouping.copies.sum())
+    heavy = np.arange(len(own.matrices))
+    return Measured(own.scores, heavy, LowRank.of(own.matrices), equal, equal[:, 0], noise)
 
 
 def averaged(problem: Problem, frame: Frame, points: Floats) -> list[Measured]:
     """Units' curvatures under a kinked loss, as their means over some points z."""
     probes = mirrored_probes(frame, points)[: most_points(2 * frame.size) // 2]
     inside = probes[np.isfinite(problem.objective.logps(probes))]
-    return _regressed(problem, frame, inside, frame.basis)
+    found = _regressed(problem, frame, inside, frame.basis)
+    return [*map(_measured, problem.units.groupings, found)]
 
 
 def integrated(problem: Problem, frame: Frame, halves: list[Half]) -> list[Measured]:
@@ -64,16 +80,19 @@ def integrated(problem: Problem, frame: Frame, halves: list[Half]) -> list[Measu
         if all(map(_is_precise, *found, groupings)):
             break
     return [
-        first._replace(
-            scores=(first.scores + second.scores) / 2,
-            noise=(first.scores - second.scores) / 2,
-            matrices=_as_shares(problem, grouping, (first.matrices + second.matrices) / 2),
+        _measured(
+            grouping,
+            _Fitted(
+                (first.scores + second.scores) / 2,
+                _as_shares(problem, grouping, (first.matrices + second.matrices) / 2),
+            ),
+            (first.scores - second.scores) / 2,
         )
         for first, second, grouping in zip(*found, groupings, strict=True)
     ]
 
 
-def _is_precise(first: Measured, second: Measured, grouping: Grouping) -> bool:
+def _is_precise(first: _Fitted, second: _Fitted, grouping: Grouping) -> bool:
     """Whether the halves' mean has under `PRECISION` of noise in the sd along each principal axis.
 
     It never has if a few units have high leverage: they magnify their noise, and give a poor
@@ -93,7 +112,7 @@ def _as_shares(problem: Problem, grouping: Grouping, matrices: Floats) -> Floats
     hyperparameter's curvature grows with the square of a group's effect, so its mean over the
     groups is used.
     """
-    matrices, scales = problem.decoupled(matrices), problem.hyperparameters
+    matrices, scales = problem.decoupled(LowRank.of(matrices)).dense, problem.hyperparameters
     if len(matrices):
         matrices = np.where(scales[:, None] & scales, matrices.mean(axis=0), matrices)
     total = apply(matrices, np.abs).sum(axis=0) / grouping.overlap
@@ -115,8 +134,8 @@ def _noise(frame: Frame, points: Floats, prior_gradients: Floats) -> Floats | fl
 
 def _regressed(
     problem: Problem, frame: Frame, points: Floats, basis: Floats, noise: Floats | float = 1.0
-) -> list[Measured]:
-    """Regress every unit's score on z. If their matrices would not fit, units count as equal."""
+) -> list[_Fitted]:
+    """Regress every unit's score on z."""
     objective, size, groupings = problem.objective, frame.size, problem.units.groupings
     weights = coefficients(frame.coordinates(points), noise)
     priors = [g.summing(own.prior_unit) for g, own in zip(groupings, problem.locals, strict=True)]
@@ -135,9 +154,5 @@ def _regressed(
     for rows, found in objective.batches(summed, points, width=size):
         for fit, own in zip(fits, found, strict=True):
             fit += np.tensordot(weights[: len(fit), rows], own, 1)
-    measured = []
-    for fit, grouping in zip(fits, groupings, strict=True):
-        matrices = -np.moveaxis(fit[1:], 0, -1) if len(fit) > 1 else np.empty((0, size, size))
-        equal = np.full(fit[0].shape, 1 / grouping.copies.sum())
-        measured.append(Measured(fit[0], np.arange(len(matrices)), matrices, equal, equal[:, 0]))
-    return measured
+    none = np.empty((0, size, size))
+    return [_Fitted(fit[0], -np.moveaxis(fit[1:], 0, -1) if len(fit) > 1 else none) for fit in fits]

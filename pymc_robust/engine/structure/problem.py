@@ -22,6 +22,7 @@ from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.budgets import MAX_PARAMETERS, SAMPLES_PER_PARAMETER
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import normalised, null_space
+from pymc_robust.numerics.low_rank import LowRank
 from pymc_robust.refusal import Refusal, quoted
 
 # With `var_names`, other parameters stay targets up to this many, which takes a few seconds.
@@ -190,12 +191,12 @@ class Problem:
         entries = np.isin(np.arange(self.objective.size), self.targets[which])
         return any(p in self.fit.structure.pooled for p in self.objective.parameters_in(entries))
 
-    def decoupled(self, curvatures: Floats) -> Floats:
+    def decoupled(self, curvatures: LowRank) -> LowRank:
         """Units' curvatures without the entries that link one predictor to another."""
         if not len(curvatures) or not self.blocks.any():
             return curvatures
         self.repairs.add(Repair.DECOUPLED)
-        return curvatures * (self.blocks[:, None] == self.blocks)
+        return curvatures.within(self.blocks)
 
     @cached_property
     def true_prior(self) -> Bools:

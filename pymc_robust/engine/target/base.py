@@ -12,7 +12,7 @@ from pymc_robust.engine.target.own_noise import OwnNoise
 from pymc_robust.engine.target.prediction import Prediction
 from pymc_robust.model.fit import Fit
 from pymc_robust.numerics.arrays import Floats, Ints
-from pymc_robust.numerics.linalg import normalised, positive_part
+from pymc_robust.numerics.linalg import normalised, positive_part, slopes_on
 from pymc_robust.numerics.ranks import normal_scores
 
 
@@ -93,5 +93,5 @@ class Target(ABC):
     def directions(self, values: Floats) -> tuple[Floats, Floats]:
         """Each quantity's direction (a column), and the share of its variance along that."""
         z, scores = self.regressors[1], normal_scores(values)
-        slopes = np.linalg.pinv(z) @ scores
+        slopes = slopes_on(z, scores)
         return normalised(slopes.T).T, (z @ slopes).var(axis=0) / scores.var(axis=0)

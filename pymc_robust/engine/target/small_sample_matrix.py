@@ -306,7 +306,8 @@ def _fitted(
     result = stretch @ matrix @ stretch
     result += (directions * (least - quadratic(result, directions)).clip(0)) @ directions.T
     # A floor adds independent variance. Regression on a variance near 0 would inflate all the rest.
-    for axis, floor in zip(axes.T, axis_floors, strict=True):
+    low = quadratic(result, axes) < axis_floors
+    for axis, floor in zip(axes.T[low], axis_floors[low], strict=True):
         result += max(floor - axis @ result @ axis, 0) * np.outer(axis, axis)
 
     return with_variances(result, axes, wanted, (directions, least))
@@ -327,7 +328,7 @@ def with_variances(
             column = result @ contrast
             present = column @ contrast
             if present > ZERO_VARIANCE and target > (0 if lower else present):
-                result[:] += (target - present) / present**2 * np.outer(column, column)
+                result[:] += np.outer((target - present) / present**2 * column, column)
 
     for _ in range(SWEEPS):
         before = quadratic(result, axes)

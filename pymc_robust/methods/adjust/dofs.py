@@ -44,7 +44,7 @@ def _dofs(route: Route) -> dict[str, Floats]:
     if not len(quantities.names):
         return found
     draws = route.target.regressors[0]
-    own = route.predict(quantities.at(fit.given[draws]), quantities.names).dof
+    own = route.predict(quantities.at(fit.given)[draws], quantities.names).dof
     for name, x in some.items():
         nearest = np.arange(len(taken[name]))
         if len(nearest) < len(smooth[name]):

@@ -1,7 +1,7 @@
 """A PyMC model as an objective."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import compress
 from math import prod
 from typing import Any, Self
@@ -15,11 +15,11 @@ from pytensor.graph import Variable, ancestors
 from pymc_robust.backends.pymc.evaluating.bound import BoundModel, for_points
 from pymc_robust.backends.pymc.evaluating.compiled import compiled_density
 from pymc_robust.backends.pymc.interpreting.derivatives import is_discrete
-from pymc_robust.backends.pymc.interpreting.flat import batch_size, batches, flatten, unflatten
-from pymc_robust.backends.pymc.interpreting.program import Program
+from pymc_robust.backends.pymc.interpreting.flat import batch_size, flatten, unflatten
+from pymc_robust.backends.pymc.interpreting.program import Program, State
 from pymc_robust.model.objective import Objective, stacked_results
 from pymc_robust.model.parameters import Names
-from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.arrays import Floats, Ints, batches
 from pymc_robust.numerics.draws import spread_over
 from pymc_robust.numerics.hamiltonian import Density
 from pymc_robust.refusal import Refusal, quoted
@@ -144,19 +144,34 @@ class PyMCObjective(BoundModel, Objective):
     def simulated_terms(
         self, theta: Floats, rng: np.random.Generator
     ) -> Callable[[Floats], Floats] | None:
-        """The function from one θ to the terms of data sets, simulated at each row."""
+        """The function from θ, or rows of θ, to the terms of data sets simulated at each row."""
         if any(block.kind != "density" for block in self.rows.blocks):
             return None
         try:
             data = [self.observed | self.simulate(point, rng) for point in theta]
         except NotImplementedError:
             return None
-        program, count = self.graph.terms.stacked(1), len(self.term_shapes)
         stacks = [np.array([own[name] for own in data]) for name in self.observed]
-        state = program.advance(program.start(), 1, stacks)
-        return lambda at: self._tempered(
-            flatten(program.finish(state, self.split(at))[:count], (len(data),))
-        )
+        count, sets = len(self.term_shapes), len(data)
+
+        @cache
+        def prepared(points: int) -> tuple[Program, State]:
+            # One point's own work serves all the sets. Several points are paired with each set.
+            program = self.graph.terms.stacked(1, 2) if points > 1 else self.graph.terms.stacked(1)
+            tiled = [np.concatenate([own] * points) for own in stacks]
+            return program, program.advance(program.start(), 1, tiled)
+
+        def together(at: Floats) -> Floats:
+            program, state = prepared(len(at))
+            paired = np.repeat(at, sets, axis=0) if len(at) > 1 else at[0]
+            return flatten(program.finish(state, self.split(paired))[:count], (len(at) * sets,))
+
+        def terms(at: Floats) -> Floats:
+            rows = np.atleast_2d(at)
+            found = [together(rows[i]) for i in batches(len(rows), self.batch_size // sets)]
+            return self._tempered(np.vstack(found)).reshape(*at.shape[:-1], sets, -1)
+
+        return terms
 
     def shifted(self, shifts: Floats) -> Self:
         """The same model with each term's continuous observation moved by its own amount."""
@@ -299,8 +314,10 @@ class PyMCObjective(BoundModel, Objective):
 
     def _batch_size(self, program: Program) -> int:
         if program not in self._batches:
-            widest = program.widest(self.bind(program), 2, self.split(self.start))
-            self._batches[program] = batch_size(widest)
+            state = self.bind(program)
+            held = max(getattr(array, "size", 1) for array in state)
+            widest = program.widest(state, 2, self.split(self.start))
+            self._batches[program] = batch_size(widest, held)
         return self._batches[program]
 
     def _verify(

@@ -8,21 +8,17 @@ from typing import Any
 import numpy as np
 
 from pymc_robust.numerics.arrays import Floats
-from pymc_robust.numerics.budgets import BATCH_CELLS
+from pymc_robust.numerics.budgets import BATCH_CELLS, CACHED_CELLS
 
-# A batch of points has arrays of about this many numbers, which stay in the processor's cache. On
-# large data a few points still share each pass over the predictors, up to `BATCH_CELLS`.
-CACHED_CELLS, LEAST_POINTS = 60_000, 8
-
-
-def batch_size(widest: int) -> int:
-    """How many points to stack, where one point's largest array has this size."""
-    return max(CACHED_CELLS // widest, min(BATCH_CELLS // widest, LEAST_POINTS), 1)
+# On large data this many points still share each pass over the predictors, up to `BATCH_CELLS`.
+# With many predictors, one point more does for each this many.
+LEAST_POINTS = 8
 
 
-def batches(count: int, size: int) -> list[slice]:
-    """Consecutive slices of this size."""
-    return [slice(start, start + size) for start in range(0, count, size)]
+def batch_size(widest: int, held: int = 0) -> int:
+    """How many points to stack, from the sizes of one point's largest array and the data's."""
+    sharing = max(LEAST_POINTS, held // widest // LEAST_POINTS)
+    return max(CACHED_CELLS // widest, min(BATCH_CELLS // widest, sharing), 1)
 
 
 def unflatten(flat: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:

@@ -15,12 +15,14 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, FunctionGraph, Variable
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Sum
@@ -72,7 +74,9 @@ class Program:
             """A node's function, its inputs' reader, its output slots and the slots to free."""
             output = slot[node.outputs[0]] if node.nout == 1 else [slot[v] for v in node.outputs]
             spent = [slot[v] for v in node.inputs if last_use[v] is node and v not in self.outputs]
-            return _implement(node), _reader([slot[v] for v in node.inputs]), output, spent
+            wanted = [v in last_use or v in self.outputs for v in node.outputs]
+            function = _Compiled(node, wanted) if _needs_compiler(node) else _implement(node)
+            return function, _reader([slot[v] for v in node.inputs]), output, spent
 
         self.nodes, self._steps = nodes, [[step(node) for node in stage] for stage in nodes]
         self.needs_compiler = any(map(_needs_compiler, graph.apply_nodes))
@@ -199,8 +203,6 @@ def _needs_compiler(node: Apply) -> bool:
 
 def _implement(node: Apply) -> Callable[..., Any]:
     op = node.op
-    if _needs_compiler(node):
-        return _Compiled(node)
     if isinstance(op, Blockwise):
         if op.batch_ndim(node):
             # Left to itself, Blockwise compiles its core operation.
@@ -284,17 +286,24 @@ def _ufunc(node: Apply) -> Callable[..., Any] | None:
 
 
 class _Compiled:
-    """One operation, compiled by PyTensor when it is first called."""
+    """One operation, compiled by PyTensor when it is first called.
 
-    def __init__(self, node: Apply) -> None:
-        self.node = node
+    A loop's derivative has an output for each input, constants included. Those that are not
+    `wanted` are 0, and most of its body then falls away. The loop itself keeps all its outputs, so
+    that every program finds it in the compile cache.
+    """
+
+    def __init__(self, node: Apply, wanted: list[bool]) -> None:
+        derivative = isinstance(node.op, Scan) and node.op.info.n_mit_mot > 0
+        self.node, self.wanted = node, [own or not derivative for own in wanted]
 
     @cached_property
     def function(self) -> Any:
         inputs = [v.type() for v in self.node.inputs]
         pairs = zip(self.node.inputs, inputs, strict=True)
         used = [old if isinstance(old, Constant) else new for old, new in pairs]
-        outputs = self.node.op.make_node(*used).outputs
+        found = zip(self.node.op.make_node(*used).outputs, self.wanted, strict=True)
+        outputs = [output if own else pt.constant(0.0) for output, own in found]
         return pytensor.function(
             inputs, outputs[0] if len(outputs) == 1 else outputs, on_unused_input="ignore"
         )

@@ -65,6 +65,8 @@ def at_once(node: Apply, stacked: Sequence[bool], single: Function) -> Function 
     if isinstance(op, Join):
         return lambda *x: np.concatenate(_filled(x, stacked), axis=op.axis + 1)
     if isinstance(op, IncSubtensor | AdvancedIncSubtensor) and not any(stacked[2:]):
+        if _sums_by_index(node):
+            return lambda *x: _summed_by_index(_filled(x[:2], stacked[:2]), x[2])
         return lambda *x: _trailing(single, _filled(x[:2], stacked[:2]), x[2:])
     if any(stacked[1:]):
         return None
@@ -112,6 +114,22 @@ def _filled(inputs: Sequence[Any], stacked: Sequence[bool]) -> list[np.ndarray]:
     count = len(inputs[list(stacked).index(True)])
     pairs = zip(inputs, stacked, strict=True)
     return [x if own else np.broadcast_to(x, (count, *np.shape(x))) for x, own in pairs]
+
+
+def _sums_by_index(node: Apply) -> bool:
+    """Whether a node is the gradient of `effects[group]`, for which NumPy has a fast loop."""
+    op, vectors = node.op, [v.type.ndim for v in node.inputs] == [1, 1, 1]
+    if not (vectors and isinstance(op, AdvancedIncSubtensor)):
+        return False
+    return not (op.set_instead_of_inc or op.ignore_duplicates or node.inputs[2].dtype == "bool")
+
+
+def _summed_by_index(stacks: Sequence[np.ndarray], index: np.ndarray) -> np.ndarray:
+    starts, values = stacks
+    (count, size), totals = starts.shape, starts.flatten()
+    places = np.arange(size)[index] + size * np.arange(count)[:, None]
+    np.add.at(totals, places.ravel(), np.broadcast_to(values, places.shape).ravel())
+    return totals.reshape(count, size)
 
 
 def _trailing(single: Function, stacks: Sequence[np.ndarray], index: Sequence[Any]) -> np.ndarray:
