@@ -2,10 +2,6 @@
 
 A row's curvature has the rank of its likelihood's inputs, usually 1 or 2, however many parameters
 there are. A cluster's has at most that of its rows together.
-
-References
-----------
-Halko, Martinsson and Tropp (2011). Finding structure with randomness. SIAM Review 53.
 """
 
 from collections.abc import Callable

@@ -1,14 +1,12 @@
-"""How often `diagnose` flags a right model, and one whose slope's width is off by 1.5 times.
+"""How often `diagnose` flags a right model, and one whose slope's width is off by 1.5 times."""
 
-uv run python -m tests.benchmarks.alarms [samples]
-"""
-
-import sys
+from functools import partial
 
 import numpy as np
 
 import pymc_robust as pmr
 from tests.benchmarks.scenarios import SCENARIOS, SLOPE, Sample, Scenario, right
+from tests.benchmarks.study import Study, share
 
 
 def right_clusters(rng):
@@ -63,15 +61,12 @@ CASES = {
     "overdispersed counts": Scenario(dispersed, "poisson"),
 }
 
-if __name__ == "__main__":
-    samples = int(sys.argv[1]) if sys.argv[1:] else 200
-    for name, scenario in CASES.items():
-        flags = []
-        for index in range(samples):
-            rng = np.random.default_rng([2026, index])
-            sample = scenario.draw(rng)
-            fit, model = scenario.fit(sample, rng), scenario.load(sample)
-            flags.append(pmr.diagnose(fit, model=model, design=sample.design).miscalibrated)
-        share = np.mean(flags)
-        error = np.sqrt(share * (1 - share) / samples)
-        print(f"{name:24} flagged {share:.3f} ± {error:.3f}", flush=True)
+
+def flagged(scenario, rng):
+    sample = scenario.draw(rng)
+    fit, model = scenario.fit(sample, rng), scenario.load(sample)
+    return [pmr.diagnose(fit, model=model, design=sample.design).miscalibrated]
+
+
+EACH = {name.capitalize(): partial(flagged, own) for name, own in CASES.items()}
+STUDIES = [Study("alarms", "Model", EACH, 200, {"Flagged": share})]

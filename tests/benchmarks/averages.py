@@ -1,11 +1,6 @@
-"""The coverage of `average`.
+"""The coverage of `average`."""
 
-python -m tests.benchmarks.averages
-
-The posterior draws come from NumPy: exactly, or by independence Metropolis.
-"""
-
-import warnings
+from functools import partial
 
 import numpy as np
 import scipy
@@ -13,6 +8,7 @@ import statsmodels.api as sm
 import xarray as xr
 
 import pymc_robust as pmr
+from tests.benchmarks.study import HELD, Study, held_by
 from tests.exact import (
     as_fit,
     independence_draws,
@@ -22,7 +18,7 @@ from tests.exact import (
 )
 from tests.situations import swapped
 
-AVERAGES, DRAWS = 1000, 1000
+DRAWS = 1000
 FIRM = np.repeat(np.arange(40), 10)
 LINKS = {"linear": lambda v: v, "logit": scipy.special.expit}
 
@@ -43,40 +39,28 @@ FITS = {
 }
 
 
-def averages():
+def average(family, design, rng):
     """400 rows of 1 + x + t(1 + 2x). In clusters, each shares half of x and of any noise."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
-    for family, link in LINKS.items():
-        truth = np.average(link(2 + 3 * nodes) - link(1 + nodes), weights=weights)
-        for design in (None, pmr.Clustered(FIRM)):
-            held = []
-            for seed in range(AVERAGES):
-                rng = np.random.default_rng(seed)
-                x, noise = rng.normal(size=(2, 400))
-                if design:
-                    x, noise = ([x, noise] + rng.normal(size=(2, 40))[:, FIRM]) / np.sqrt(2)
-                t = rng.integers(2, size=400)
-                X, mean = np.column_stack([x**0, x, t, t * x]), 1 + x + t * (1 + 2 * x)
-                y = (
-                    mean + noise
-                    if family == "linear"
-                    else 1 * (scipy.special.ndtr(noise) < link(mean))
-                )
-                fit = FITS[family][1](X, y, rng, DRAWS)
-                b = fit.posterior["b"].values[..., None, :]
-                control = b[..., 0] + b[..., 1] * x
-                effects = link(control + b[..., 2] + b[..., 3] * x) - link(control)
-                effects = xr.DataArray(effects, dims=["chain", "draw", "row"], name="effect")
-                result = pmr.average(
-                    fit, effects, design=design, model=swapped(FITS[family][0], X=X, outcome=y)
-                )
-                row = pmr.summary(result, ci_prob=0.95).iloc[0]
-                held.append(
-                    [row.plain_lower < truth < row.plain_upper, row.lower < truth < row.upper]
-                )
-            print(family, design, "plain, average:", np.mean(held, axis=0), flush=True)
+    (nodes, weights), link = np.polynomial.hermite_e.hermegauss(80), LINKS[family]
+    truth = np.average(link(2 + 3 * nodes) - link(1 + nodes), weights=weights)
+    x, noise = rng.normal(size=(2, 400))
+    if design:
+        x, noise = ([x, noise] + rng.normal(size=(2, 40))[:, FIRM]) / np.sqrt(2)
+    t = rng.integers(2, size=400)
+    X, line = np.column_stack([x**0, x, t, t * x]), 1 + x + t * (1 + 2 * x)
+    y = line + noise if family == "linear" else 1 * (scipy.special.ndtr(noise) < link(line))
+    fit = FITS[family][1](X, y, rng, DRAWS)
+    b = fit.posterior["b"].values[..., None, :]
+    control = b[..., 0] + b[..., 1] * x
+    effects = link(control + b[..., 2] + b[..., 3] * x) - link(control)
+    effects = xr.DataArray(effects, dims=["chain", "draw", "row"], name="effect")
+    model = swapped(FITS[family][0], X=X, outcome=y)
+    return held_by(pmr.average(fit, effects, design=design, model=model), truth, "effect")
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    averages()
+CASES = {
+    f"{family.capitalize()}, {units}": partial(average, family, design)
+    for family in LINKS
+    for units, design in {"400 rows": None, "40 clusters": pmr.Clustered(FIRM)}.items()
+}
+STUDIES = [Study("averages", "Average effect", CASES, 300, HELD)]

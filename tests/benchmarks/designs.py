@@ -1,11 +1,5 @@
-"""Coverage under awkward designs, and at edges that the data do not reach.
+"""Coverage under awkward designs, and at edges of the support."""
 
-uv run python -m tests.benchmarks.designs [towns networks edges] [--samples N] [--seed S]
-"""
-
-import argparse
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -13,7 +7,10 @@ import pymc as pm
 
 import pymc_robust as pmr
 from tests.benchmarks.scenarios import SLOPE, Sample, Scenario
+from tests.benchmarks.study import HELD, QUIET, Study, each, geometric, held_by, share
+from tests.engine.test_edges import edge_draws, edge_model
 from tests.exact import as_fit
+from tests.situations import swapped
 
 
 def towns(rng, count, spread):
@@ -35,86 +32,55 @@ def network(rng, nodes, hubs=0, share=0.0):
     return Sample(x, SLOPE * x + noise, pmr.Dyadic(first, second))
 
 
-def regression(draw, given, samples, seed):
+def regression(draw, given, rng):
     """The coverage and the widths of the intercept, the slope and σ."""
-    scenario, truth, found = Scenario(None, "linear"), np.array([0, SLOPE, 1]), []
-    for index in range(samples):
-        sample = draw(rng := np.random.default_rng([seed, index]), *given)
-        model, idata = scenario.load(sample), scenario.fit(sample, rng)
-        try:
-            robust = pmr.adjust(
-                idata, design=sample.design, model=model, cores=1, progressbar=False
-            )
-        except pmr.Refusal:
-            continue
-        table = pmr.summary(robust, ci_prob=0.95, ci_kind="eti")
-        widths = (table["upper"] - table["lower"]) / (table["plain_upper"] - table["plain_lower"])
-        covers = (table["lower"] < truth) & (truth < table["upper"])
-        found.append([covers, np.log(widths), table["status"] == "corrected"])
-    if not found:
-        return "all refused"
-    covers, logs, corrected = np.mean(found, axis=0)
-    medians = np.exp(np.median(found, axis=0)[1]).round(2)
-    return (
-        f"{samples - len(found)} refused; covers {covers.round(3)}; width {np.exp(logs).round(2)}, "
-        f"median {medians}; corrected {corrected.round(2)}"
-    )
+    sample = draw(rng, *given)
+    model, idata = LINEAR.load(sample), LINEAR.fit(sample, rng)
+    robust = pmr.adjust(idata, design=sample.design, model=model, **QUIET)
+    found = held_by(robust, 0), held_by(robust, SLOPE, entry=1), held_by(robust, 1, "sigma")
+    return np.transpose(found)[1:].tolist()
 
 
-def edge(shape, rows, samples, seed):
-    """`Uniform(0, top)` on Beta(1, shape) data. A shape of 1 is the right model."""
+def uniform(outcome):
     with pm.Model() as model:
-        top = pm.Pareto("top", 1, 1e-3, initval=2)
-        pm.Uniform("y", 0, top, observed=pm.Data("outcome", np.full(rows, 0.5)))
-    found = []
-    for index in range(samples):
-        rng = np.random.default_rng([seed, index])
-        pm.set_data({"outcome": (y := rng.beta(1, shape, rows))}, model)
-        idata = as_fit({"top": y.max() * (1 + rng.pareto(rows + 1, 400))})
-        robust = pmr.adjust(idata, model=model, cores=1, progressbar=False)
-        row = pmr.summary(robust, ci_prob=0.95, ci_kind="eti").loc["top"]
-        found.append([row.lower < 1 < row.upper, row.status != "corrected"])
-    covers, marked = np.transpose(found)
-    return f"covers, marked, either: {np.mean([covers, marked, covers | marked], axis=1).round(3)}"
-
-
-STUDIES = {
-    "towns": [
-        partial(regression, towns, x)
-        for x in ((5, 0.01), (5, 0.04), (8, 0.01), (12, 0.01), (25, 0.01))
-    ],
-    "networks": [
-        partial(regression, network, x)
-        for x in (
-            (8,),
-            (10,),
-            (8, 0, 0.5),
-            (15, 0, 0.2),
-            (30, 0, 0.5),
-            (103, 3, 0.5),
-            (104, 4, 0.2),
-            (66, 6, 0.5),
+        pm.Uniform(
+            "y", 0, pm.Pareto("top", 1, 1e-3, initval=2), observed=pm.Data("outcome", outcome)
         )
-    ],
-    "edges": [partial(edge, *x) for x in ((1, 100), (2, 100), (3, 100), (3, 50))],
+    return model
+
+
+def edge(shape, rows, rng):
+    """`Uniform(0, top)` on Beta(1, shape) data. A shape of 1 is the right model."""
+    y = rng.beta(1, shape, rows)
+    idata = as_fit({"top": y.max() * (1 + rng.pareto(rows + 1, 400))})
+    robust = pmr.adjust(idata, model=swapped(uniform, outcome=y), **QUIET)
+    return [*held_by(robust, 1, "top"), robust["status"]["top"].item() != "corrected"]
+
+
+def shifted(density, rng):
+    """100 rows from an edge at 0, where the model's density is 1."""
+    pm.set_data({"outcome": (y := rng.exponential(1 / density, 100))}, SHIFTED)
+    robust = pmr.adjust(edge_draws(y, rng, 400), model=SHIFTED, **QUIET)
+    return [*held_by(robust, 0, "edge"), robust["status"]["edge"].item() != "corrected"]
+
+
+LINEAR, SHIFTED = Scenario(None, "linear"), edge_model(np.arange(100.0))
+AWKWARD = {f"`Spatial`, {n} towns": partial(regression, towns, (n, 0.01)) for n in (5, 8, 12, 25)}
+AWKWARD |= {
+    f"`Dyadic`, {name}": partial(regression, network, given)
+    for name, given in {
+        "8 nodes, a right model": (8,),
+        "8 nodes": (8, 0, 0.5),
+        "3 hubs and 100 leaves": (103, 3, 0.5),
+        "6 hubs and 60 leaves": (66, 6, 0.5),
+    }.items()
 }
-
-
-def quietly(study, **given):
-    with warnings.catch_warnings(action="ignore"):
-        return study(**given)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=list(STUDIES))
-    parser.add_argument("--samples", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    cases = [(name, study) for name in options.studies for study in STUDIES[name]]
-    run = partial(quietly, samples=options.samples, seed=options.seed)
-    with ProcessPoolExecutor() as pool:
-        for (name, study), found in zip(cases, pool.map(run, [x for _, x in cases]), strict=True):
-            print(
-                name, study.args[-1] if study.func is regression else study.args, found, flush=True
-            )
+EDGES = {f"100 rows, at {x} times the model's density": partial(shifted, x) for x in (0.3, 1, 3)}
+EDGES |= {
+    f"The top of {rows} rows of Beta(1, {shape})": partial(edge, shape, rows)
+    for shape, rows in ((2, 100), (3, 100), (3, 50))
+}
+STUDIES = [
+    Study("designs", "Design", AWKWARD, 250, {"Corrected": each(share), "Width": each(geometric)}),
+    Study("edges", "Edge", EDGES, 300, HELD | {"Marked uncorrected": share}),
+]

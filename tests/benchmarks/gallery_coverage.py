@@ -1,23 +1,17 @@
 """How often `adjust`'s 95% intervals hold the truth on the gallery's wrong models.
 
-    python -m tests.benchmarks.gallery_coverage --store coverage.jsonl
-
 Each model is compiled once, and each sample is fitted by nutpie, as `pm.sample` would. Bambi's
 default model is written out in PyMC for that, since Bambi would compile every sample again.
-Models with no gradient are fitted by `pm.sample` itself.
 """
 
-import argparse
-import json
-import warnings
-from pathlib import Path
+from functools import cache, partial
 
 import numpy as np
 import nutpie
-import pandas as pd
 import pymc as pm
 
 import pymc_robust as pmr
+from tests.benchmarks.study import HELD, QUIET, Study, held
 from tests.gallery.catalogue import Case, named
 from tests.gallery.fitting import build
 from tests.gallery.hierarchies import grouped
@@ -38,91 +32,32 @@ def like_bambi(groups, size):
     return case
 
 
-def from_gallery(name, form="", wrong=True):
-    return lambda seed: build(name, wrong, form, seed)
+@cache
+def compiled(case):
+    model = case(0).model
+    return model, nutpie.compile_pymc_model(model)
 
 
-STUDIES = {
-    "horseshoe": from_gallery("regularised horseshoe, 50 clusters"),
-    "channels": from_gallery("saturating channels"),
-    "league": from_gallery("sports league", "non-centred"),
-    "spline": from_gallery("penalised spline", "non-centred"),
-    "conditions": from_gallery("pooled conditions", "non-centred"),
-    "8 groups": like_bambi(8, 60),
-    "30 groups": like_bambi(30, 20),
-    "GP": from_gallery("marginal GP"),
-    "GP, right": from_gallery("marginal GP", wrong=False),
-    "switchpoint": from_gallery("discrete switchpoint"),
-    "imputed binary": from_gallery("imputed binary predictor"),
-    "imputed binary, right": from_gallery("imputed binary predictor", wrong=False),
-    "black box": from_gallery("black box"),
+def quantities(make, rng):
+    """A row for each reported quantity that has a truth."""
+    (model, sampler), case = compiled(make), make(seed := int(rng.integers(10**6)))
+    data = {variable.name: variable.get_value() for variable in case.model.data_vars}
+    pm.set_data(data, model)
+    options = {"seed": seed, "target_accept": case.target_accept, "progress_bar": False}
+    idata = nutpie.sample(sampler.with_data(**data), chains=2, cores=1, **options)
+    robust = pmr.adjust(idata, model=model, design=case.design, **QUIET)
+    plain, ours = case.draws(idata.posterior), case.draws(robust.posterior)
+    return {name: held(plain[name], ours[name], truth) for name, truth in case.truth.items()}
+
+
+BUILDERS = {
+    "Horseshoe, 50 clusters": partial(build, "regularised horseshoe, 50 clusters", True, ""),
+    "Saturating channels": partial(build, "saturating channels", True, ""),
+    "Marginal GP": partial(build, "marginal GP", True, ""),
+    "Sports league": partial(build, "sports league", True, "non-centred"),
+    "Penalised spline": partial(build, "penalised spline", True, "non-centred"),
+    "Pooled conditions": partial(build, "pooled conditions", True, "non-centred"),
+    "Bambi's default, 8 groups": like_bambi(8, 60),
 }
-NO_GRADIENT = ("switchpoint", "imputed binary", "imputed binary, right", "black box")
-SHORT = {"draws": 500, "tune": 300}  # For the Gaussian process and the models with no gradient.
-
-
-def fitter(name):
-    """The function from a case and a seed to the model that was fitted, and its fit."""
-    options = {"chains": 2, "cores": 1}
-    if name in NO_GRADIENT:
-        options |= SHORT | {"progressbar": False, "compute_convergence_checks": False}
-        return lambda case, seed: (
-            case.model,
-            pm.sample(model=case.model, random_seed=seed, **options),
-        )
-    model = STUDIES[name](0).model
-    compiled = nutpie.compile_pymc_model(model)
-    options |= SHORT if name.startswith("GP") else {}
-
-    def fit(case, seed):
-        data = {variable.name: variable.get_value() for variable in case.model.data_vars}
-        pm.set_data(data, model)
-        own = {"seed": seed, "target_accept": case.target_accept, "progress_bar": False}
-        return model, nutpie.sample(compiled.with_data(**data), **options, **own)
-
-    return fit
-
-
-def study(name, seeds):
-    """A record for each sample and each reported quantity that has a truth."""
-    fit = fitter(name)
-    for seed in seeds:
-        case = STUDIES[name](seed)
-        model, idata = fit(case, seed)
-        try:
-            robust = pmr.adjust(idata, model=model, design=case.design, cores=1, progressbar=False)
-        except pmr.Refusal as refusal:
-            yield {"study": name, "seed": seed, "quantity": "refused", "why": str(refusal)}
-            continue
-        draws = case.draws(idata.posterior), case.draws(robust.posterior)
-        for quantity, truth in case.truth.items():
-            ends = np.array([np.quantile(x[quantity], [0.025, 0.975], axis=0) for x in draws])
-            plain, adjusted = ((ends[:, 0] < truth) & (truth < ends[:, 1])).mean(axis=1)
-            record = {"study": name, "seed": seed, "quantity": quantity, "plain": plain}
-            widths = np.log(ends[:, 1] - ends[:, 0]).mean(axis=1)
-            refit = robust.attrs["correction"] == "refit"
-            yield record | {"adjusted": adjusted, "width": widths[1] - widths[0], "refit": refit}
-
-
-def read(store):
-    return [json.loads(line) for line in store.read_text().splitlines()] if store.exists() else []
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--store", type=Path, required=True, help="The study resumes from it.")
-    parser.add_argument("--studies", nargs="*", default=list(STUDIES))
-    parser.add_argument("--samples", type=int, default=200)
-    parser.add_argument("--first", type=int, default=0, help="The first sample's seed.")
-    given = parser.parse_args()
-    warnings.simplefilter("ignore")
-    for name in given.studies:
-        done = {record["seed"] for record in read(given.store) if record["study"] == name}
-        seeds = [s for s in range(given.first, given.first + given.samples) if s not in done]
-        for record in study(name, seeds) if seeds else []:
-            with given.store.open("a") as file:
-                print(json.dumps(record), file=file)
-    groups = pd.DataFrame(read(given.store)).groupby(["study", "quantity"])
-    table = groups[["plain", "adjusted", "width", "refit"]].mean().astype(float)
-    table = table.assign(width=np.exp(table.width), error=groups.adjusted.sem(), n=groups.size())
-    print(table.round(3).to_string())
+CASES = {name: partial(quantities, own) for name, own in BUILDERS.items()}
+STUDIES = [Study("gallery-coverage", "Model and quantity", CASES, 40, HELD)]

@@ -1,6 +1,5 @@
 """The methods of the coverage table. Each takes one sample's case, and gives a fit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -9,17 +8,8 @@ import nutpie
 import pymc as pm
 
 import pymc_robust as pmr
-from pymc_robust.backends import read_fit
-from pymc_robust.engine import choose_route
-from pymc_robust.methods.bagging.bags import Bag, Bags
-from pymc_robust.methods.bagging.informed import Informed
-from pymc_robust.model.structure.locals import Locals
-from pymc_robust.refit.resampling import Resampling
-from pymc_robust.refit.workers import WorkerOptions
 from tests.benchmarks.scenarios import Scenario
-from tests.exact import as_fit, linear_draws
 
-METHODS = {}
 CURVED = {}
 NUTS = {"chains": 2, "draws": 500, "tune": 300, "cores": 1, "save_warmup": False}
 compiled = cache(nutpie.compile_pymc_model)
@@ -64,38 +54,12 @@ class Case:
         return self.scenario.fit(self.sample, self.rng)
 
 
-@dataclass(frozen=True)
-class Method:
-    run: Callable
-    samples: int
-
-
-def method(name, samples):
-    def register(run):
-        METHODS[name] = Method(run, samples)
-        return run
-
-    return register
-
-
-@method("plain", 500)
-def plain(case):
-    return case.fit
-
-
-@method("adjust", 500)
-def adjust(case):
-    return pmr.adjust(case.fit, **case.given)
-
-
-@method("learning_rate", 150)
 def tempered(case):
     """The default rule, and then the posterior at its η."""
     rate = pmr.learning_rate(case.fit, **case.given)
     return case.scenario.fit(case.sample, case.rng, eta=rate.eta / rate.attrs["pilot_eta"])
 
 
-@method("curvature", 100)
 def curvature(case):
     """The curved model is made and compiled once, and then given each sample's data."""
     model, design = case.given["model"], case.sample.design
@@ -107,43 +71,11 @@ def curvature(case):
     return by_nuts(CURVED[model], case.index + 1)
 
 
-@method("sample_bootstrap", 100)
-def bootstrap(case):
-    return pmr.sample_bootstrap(100, **case.given, **case.refits)
-
-
-@method("sample_bagged", 100)
-def bagged(case):
-    return pmr.sample_bagged(**case.given, **case.refits)
-
-
-@method("bagged, emulated", 100)
-def bagged_exactly(case, bags=50, each=20):
-    """The package's resamples and small-sample rule, with exact draws of each bag's posterior."""
-    sample, rng, design = case.sample, case.rng, case.sample.design
-    if case.scenario.family != "linear" or sample.weights is not None:
-        raise pmr.Refusal("Only unweighted linear models are emulated.")
-    fit, X, y = read_fit(case.fit, case.given["model"], None), sample.X, sample.y
-    objective, resampling = fit.objective, Resampling.of(fit.structure, design)
-    own, found = Locals.none(objective), []
-    informed = Informed.of(objective, resampling, own, fit.theta)
-    for _ in range(bags):
-        weights = resampling.by_term(informed.counts(rng, 1))
-        draws = linear_draws(X, y, rng, each, weights).posterior
-        theta = np.column_stack([np.vstack(draws["b"]), np.log(draws["sigma"].values.ravel())])
-        found.append(Bag(theta, theta.mean(axis=0), *[None] * 6))
-    job = Bags(objective, resampling, own, 1, None, informed)
-    return as_fit(
-        {
-            "b": job.pool(
-                found,
-                choose_route(fit, design, None, random_seed=rng).draw(rng, WorkerOptions()),
-                rng,
-            )[:, :-1]
-        }
-    )
-
-
-@method("sample_martingale", 100)
-def martingale(case):
-    return pmr.sample_martingale(100, **case.given, **case.refits)
+METHODS = {
+    "adjust": lambda case: pmr.adjust(case.fit, **case.given, **case.refits),
+    "curvature": curvature,
+    "learning_rate": tempered,
+    "sample_bootstrap": lambda case: pmr.sample_bootstrap(100, **case.given, **case.refits),
+    "sample_bagged": lambda case: pmr.sample_bagged(bags=20, **case.given, **case.refits),
+    "sample_martingale": lambda case: pmr.sample_martingale(100, **case.given, **case.refits),
+}

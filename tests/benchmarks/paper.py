@@ -1,10 +1,4 @@
-"""The coverage of a marginal risk ratio, a simultaneous band and a calibrated mean.
-
-uv run python -m tests.benchmarks.paper [ratio band calibrated] [--samples N]
-"""
-
-import argparse
-import warnings
+"""The coverage of a marginal risk ratio, a simultaneous band and a calibrated mean."""
 
 import numpy as np
 import scipy
@@ -12,6 +6,7 @@ import xarray as xr
 
 import pymc_robust as pmr
 from tests.benchmarks.averages import logit_draws
+from tests.benchmarks.study import HELD, Study
 from tests.exact import linear_draws, linear_model, logit_model
 from tests.populations.catalogue import POPULATIONS
 from tests.situations import swapped
@@ -19,7 +14,7 @@ from tests.situations import swapped
 LEVEL = {"ci_prob": 0.95, "ci_kind": "eti"}
 
 
-def held(table, truth):
+def all_held(table, truth):
     """Whether all the plain intervals hold, whether all ours do, and the ratio of their widths."""
     ends = table[["plain_lower", "plain_upper", "lower", "upper"]].to_numpy().T
     return [*((ends[::2] < truth) & (truth < ends[1::2])).all(axis=1), table["ratio"].mean()]
@@ -37,7 +32,7 @@ def ratio(rng):
     model, derived = swapped(logit_model, X=X, outcome=y), {"ratio": lambda p: p["y1"] / p["y0"]}
     result = pmr.average(fit, risks, derived=derived, model=model, random_seed=rng)
     truth = weights @ expit(2 * nodes - 0.3) / (weights @ expit(nodes - 1))
-    return held(pmr.summary(result, var_names="ratio", **LEVEL), truth)
+    return all_held(pmr.summary(result, var_names="ratio", **LEVEL), truth)
 
 
 def band(rng):
@@ -49,8 +44,10 @@ def band(rng):
     model, fit = swapped(linear_model, X=X, outcome=noise), linear_draws(X, noise, rng, 2000)
     robust = pmr.adjust(fit, model=model, design=pmr.Clustered(unit), cores=1, progressbar=False)
     given = {"var_names": "b", "coords": {"b_dim_0": range(14)}} | LEVEL
-    tables = (pmr.summary(robust, simultaneous=x, **given) for x in (True, False))
-    return [x for table in tables for x in held(table, 0)]
+    kinds = {"simultaneous": True, "pointwise": False}
+    return {
+        name: all_held(pmr.summary(robust, simultaneous=x, **given), 0) for name, x in kinds.items()
+    }
 
 
 def calibrated(rng):
@@ -68,31 +65,17 @@ def calibrated(rng):
     table = pmr.summary(pmr.adjust(fit, cores=1, **given), var_names="b", **LEVEL)
     error = pmr.sandwich(fit, at="mle", jackknife=False, **given)["covariance"][0, 0].item() ** 0.5
     half, gap = scipy.stats.t.ppf(0.975, 29) * error, weights @ y[rows] / len(rows) - y.mean()
-    return [
-        *held(table, y.mean())[:2],
-        abs(gap) < half,
-        (table.upper - table.lower).item() / 2 / half,
-    ]
+    plain, ours, width = all_held(table, y.mean())
+    narrower = 2 * half / (table.upper - table.lower).item()
+    return {
+        "`adjust`": [plain, ours, width],
+        "R's linearisation": [plain, abs(gap) < half, width * narrower],
+    }
 
 
-STUDIES = {
-    "ratio": (ratio, 1000, "plain, ours, width"),
-    "band": (band, 1000, "plain, ours, width; the same for pointwise intervals"),
-    "calibrated": (calibrated, 200, "plain, ours, R's linearisation, width over R's"),
+CASES = {
+    "A marginal risk ratio": ratio,
+    "All 14 effects of an event study in 30 clusters": band,
+    "A calibrated mean of 30 real districts": calibrated,
 }
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=list(STUDIES))
-    parser.add_argument("--samples", type=int)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    for name in options.studies:
-        (study, samples, legend), found, refused = STUDIES[name], [], 0
-        for index in range(options.samples or samples):
-            try:
-                found.append(study(np.random.default_rng([options.seed, index])))
-            except pmr.Refusal:
-                refused += 1
-        print(f"{name} ({legend}): {np.mean(found, 0).round(3)}, {refused} refused", flush=True)
+STUDIES = [Study("reported", "Quantity", CASES, 200, HELD)]

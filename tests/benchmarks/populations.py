@@ -1,13 +1,6 @@
-"""Coverage of every parameter, in samples from real populations, beside HC3 or CR3.
+"""Coverage of every parameter, in samples from real populations, beside HC3 or CR3."""
 
-    uv run python -m tests.benchmarks.populations [--names ...] [--samples N] [--seed S]
-
-It ends with what a right model's σ pays in width.
-"""
-
-import argparse
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -16,6 +9,7 @@ import scipy
 
 import pymc_robust as pmr
 from tests.benchmarks.scenarios import Sample, Scenario
+from tests.benchmarks.study import HELD, Study, each, held_by, share
 from tests.populations.catalogue import FAMILIES, POPULATIONS
 
 
@@ -50,67 +44,54 @@ def adjusted(scenario, sample, rng):
         return pmr.adjust(idata, design=sample.design, model=model, cores=1, progressbar=False)
 
 
-def study(name, samples, seed):
-    """One row for each sample and parameter."""
-    population, rows = POPULATIONS[name], []
+def compared(name, rng):
+    """For each kind of parameter: its entries' mean coverage under each interval."""
+    population = POPULATIONS[name]
     names, size = [*population.truth], len(population.truth["b"])
     truth = np.append(population.truth["b"], np.log([population.truth[n] for n in names[1:]]))
-    level = "rate" if population.family in ("poisson", "logit") else "intercept"
-    kinds = [level, *["slope"] * (size - 1), *names[1:]]
-    for index in range(samples):
-        rng = np.random.default_rng([seed, index])
-        sample = population.sample(rng)
-        try:
-            robust = adjusted(population.scenario, sample, rng)
-        except pmr.Refusal:
-            continue
-        found = {
-            "plain": ends(robust["unadjusted"], names),
-            "adjust": ends(robust.posterior, names),
-        }
-        if population.family in FAMILIES:
-            found["jackknife"] = jackknife(sample, population.family)
-        statuses = np.hstack([robust["status"][n].values for n in names]).astype(str)
-        columns = {key: (low < truth) & (truth < high) for key, (low, high) in found.items()}
-        columns["width"] = np.log(np.ptp(found["adjust"], axis=0) / np.ptp(found["plain"], axis=0))
-        columns["uncorrected"] = np.char.startswith(statuses, "uncorrected")
-        given = {"population": name, "kind": kinds, "entry": range(len(truth)), "sample": index}
-        rows.append(pd.DataFrame(columns | given))
-    return pd.concat(rows)
+    robust = adjusted(population.scenario, sample := population.sample(rng), rng)
+    plain, ours = (ends(robust[group], names) for group in ("unadjusted", "posterior"))
+    peer = jackknife(sample, population.family) if population.family in FAMILIES else np.nan * ours
+    covers = [
+        np.where(np.isnan(low), np.nan, (low < truth) & (truth < high))
+        for low, high in (plain, peer, ours)
+    ]
+    kinds = ["intercept", *["slope"] * (size - 1), *names[1:]]
+    return (
+        pd.DataFrame(np.transpose(covers), kinds, ["plain", "jackknife", "adjust"])
+        .groupby(level=0)
+        .mean()
+    )
 
 
-def price(rows, clusters, samples, seed):
-    """The geometric mean of the adjusted width of a right model's σ, over the plain one."""
-    scenario, logs = Scenario(None, "linear"), []
+def price(rows, clusters, rng):
+    """The adjusted width of a right model's σ, over the plain one."""
     design = pmr.Clustered(np.arange(rows) % clusters) if clusters else None
-    for index in range(samples):
-        rng = np.random.default_rng([seed, index])
-        robust = adjusted(scenario, Sample(*rng.normal(size=(2, rows)), design), rng)
-        new, old = (np.exp(ends(robust[g], ["sigma"])) for g in ("posterior", "unadjusted"))
-        logs.append(np.log(np.ptp(new) / np.ptp(old)))
-    return np.exp(np.mean(logs))
+    robust = adjusted(LINEAR, Sample(*rng.normal(size=(2, rows)), design), rng)
+    return held_by(robust, 1, "sigma")
 
 
-def report(table):
-    keys = ["population", "kind", "entry"]
-    each = table.drop(columns="sample").groupby(keys, sort=False).mean().astype(float)
-    each["width"], each["samples"] = np.exp(each["width"]), table.groupby(keys).size()
-    print(each.round(3).to_string())
-    for kind, own in each.groupby("kind")[["plain", "jackknife", "adjust"]]:
-        print(kind, "mean", *own.mean().round(3), "least", *own.min().round(3))
+def row(name, rng):
+    found = compared(name, rng).dropna(axis=1)
+    return [found.loc[kind].tolist() if kind in found.index else None for kind in KINDS.values()]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--names", nargs="*", choices=POPULATIONS, default=list(POPULATIONS))
-    parser.add_argument("--samples", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    given = {"samples": options.samples, "seed": options.seed}
-    with ProcessPoolExecutor() as pool:
-        tables = pool.map(partial(study, **given), options.names)
-        cases = {"100 rows": (100, 0), "10 clusters": (200, 10), "5 clusters": (100, 5)}
-        prices = {name: pool.submit(price, *case, **given) for name, case in cases.items()}
-        report(pd.concat(tables))
-        for name, found in prices.items():
-            print(f"A right model's σ, {name}: {found.result():.3f}")
+LINEAR = Scenario(None, "linear")
+KINDS = {"Intercept": "intercept", "Slopes": "slope", "σ": "sigma"}
+CASES = {
+    f"{name[0].upper()}{name[1:]}, {own.size} {'clusters' if own.cluster else 'rows'}": partial(
+        row, name
+    )
+    for name, own in POPULATIONS.items()
+}
+PRICES = {"100 rows": (100, 0), "10 clusters": (200, 10), "5 clusters": (100, 5)}
+STUDIES = [
+    Study("populations", "Population and sample", CASES, 250, dict.fromkeys(KINDS, each(share))),
+    Study(
+        "scale-price",
+        "A right model's σ",
+        {name: partial(price, *own) for name, own in PRICES.items()},
+        200,
+        HELD,
+    ),
+]

@@ -1,10 +1,5 @@
-"""The coverage of analyses in two stages, of imputations, and of moment conditions in clusters.
+"""The coverage of analyses in two stages, of imputations, and of moment conditions in clusters."""
 
-uv run python -m tests.benchmarks.stages [STUDY ...] [--samples N]
-"""
-
-import argparse
-import warnings
 from functools import cache, partial
 
 import numpy as np
@@ -12,54 +7,39 @@ import scipy
 
 import pymc_robust as pmr
 from tests import two_stages as cases
+from tests.benchmarks.study import HELD, QUIET, Study, held_by
 from tests.contaminated import instrumental_model
 from tests.situations import swapped
 
 FORTY = np.arange(400) // 10
-QUIET = {"cores": 1, "progressbar": False}
-
-
-def held(robust, truth, name="b", entry=0):
-    """Whether the plain 95% interval holds the truth, whether ours does, and their half-widths."""
-    ends = [
-        np.quantile(x.reshape(x.shape[0] * x.shape[1], -1)[:, entry], [0.025, 0.975])
-        for x in (robust[group][name].values for group in ("unadjusted", "posterior"))
-    ]
-    return [*(low < truth < high for low, high in ends), *np.ptp(ends, axis=1) / 2]
 
 
 def instruments(rng, clusters=None):
     data = cases.instrumented(rng, 1000, clusters)
     design = None if clusters is None else pmr.Clustered(clusters)
     robust = pmr.adjust(**cases.two_stage_least_squares(*data, rng, 1000), design=design, **QUIET)
-    ratio = (
-        robust["adjustment"]["covariance"][0, 0] ** 0.5
-        / cases.instrumental_errors(*data, clusters)[1][0]
-    )
-    return [*held(robust, 2), ratio, abs(ratio - 1) < 0.05]
+    return held_by(robust, 2)
 
 
 def pairs(rng, correlation):
     robust = pmr.adjust(**cases.pairs(rng, correlation), **QUIET)
-    ratio = robust["posterior"]["level"].var() / (2 * (1 - correlation) / 500)
-    return [*held(robust, 0, "level"), ratio]
+    return held_by(robust, 0, "level")
 
 
 def weights(rng):
     given = cases.inverse_probability(*cases.confounded(rng), rng, 1000)
-    fixed = pmr.sandwich(given["idata"], model=given["model"])["covariance"][1, 1] ** 0.5
-    return [*held(pmr.adjust(**given, **QUIET), 1, entry=1), 1.96 * fixed]
+    return held_by(pmr.adjust(**given, **QUIET), 1, entry=1)
 
 
 def pooled(rng, clusters=None):
     design = None if clusters is None else pmr.Clustered(clusters)
     fits = cases.imputations(*cases.half_missing(rng, 400, clusters), rng, design=design, **QUIET)
-    return held(pmr.pool(fits, random_seed=rng), 0)
+    return held_by(pmr.pool(fits, random_seed=rng), 0)
 
 
 def imputer(rng):
     given = cases.imputer_as_stage(*cases.half_missing(rng, 400, FORTY), rng, 1000)
-    return held(pmr.adjust(**given, design=pmr.Clustered(FORTY), **QUIET), 0)
+    return held_by(pmr.adjust(**given, design=pmr.Clustered(FORTY), **QUIET), 0)
 
 
 def moment_data(rng, n, direct):
@@ -82,34 +62,23 @@ def moments(rng, direct=0.0):
     X, Z, y = moment_data(rng, 400, direct)
     model = swapped(instrumental_model, X=X, Z=Z, outcome=y)
     fit = cases.tilted_draws(X, Z, y, rng, 500)
-    return held(pmr.adjust(fit, model=model, design=pmr.Clustered(FORTY), **QUIET), limit(direct))
+    return held_by(
+        pmr.adjust(fit, model=model, design=pmr.Clustered(FORTY), **QUIET), limit(direct)
+    )
 
 
-STUDIES = {
-    "instruments": instruments,
-    "clustered-instruments": partial(instruments, clusters=np.arange(1000) // 10),
-    **{f"pairs{own}": partial(pairs, correlation=own) for own in (-0.6, 0, 0.6)},
-    "weights": weights,
-    "pool": pooled,
-    "clustered-pool": partial(pooled, clusters=FORTY),
-    "imputer": imputer,
-    "moments": moments,
-    "wrong-moments": partial(moments, direct=0.3),
+CASES = {
+    "A mean under estimated weights": weights,
+    "Two-stage least squares": instruments,
+    "The same, in 100 clusters": partial(instruments, clusters=np.arange(1000) // 10),
+    **{
+        f"Two means of paired rows, correlated {r}": partial(pairs, correlation=r)
+        for r in (-0.6, 0.6)
+    },
+    "`pool` of five imputations": pooled,
+    "`pool`, where the imputer ignores 40 clusters": partial(pooled, clusters=FORTY),
+    "That imputer as a stage": imputer,
+    "`Moments` in 40 clusters": moments,
+    "The same, with conditions that conflict": partial(moments, direct=0.3),
 }
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=list(STUDIES))
-    parser.add_argument("--samples", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    print("The plain coverage and ours, their half-widths, and what else the study compares.")
-    for name in options.studies:
-        found, refused = [], []
-        for index in range(options.samples):
-            try:
-                found.append(STUDIES[name](np.random.default_rng([options.seed, index])))
-            except pmr.Refusal as refusal:
-                refused.append(str(refusal))
-        print(name, np.mean(found, 0).round(3), f"{len(refused)} refused", *refused[:1], flush=True)
+STUDIES = [Study("stages", "Analysis", CASES, 200, HELD)]

@@ -1,12 +1,10 @@
-"""How well the casebook's intervals agree. Run as a module, it prints the manual's table."""
-
-import os
-from pathlib import Path
+"""How well the casebook's intervals agree, and the manual's table of that."""
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from tests.benchmarks.study import markdown, span
 from tests.casebook.cases import CASES, REFERENCES
 
 RUN = ["case", "quantity", "form", "seed"]
@@ -44,16 +42,19 @@ def corrected_by_both(found):
     return corrected["refit"][corrected["auto"]].mean()
 
 
-if __name__ == "__main__":
-    every = pd.concat(map(pd.read_csv, Path(os.environ["CASEBOOK"]).glob("case *.csv")))
-    table = agreement(every)
+def table(folder):
+    every = pd.concat(map(pd.read_csv, folder.glob("case *.csv")))
+    found, rows = agreement(every), {}
     for name, case in CASES.items():
-        own, first = table.loc[name], table.loc[name, case.reported[case.headline]]
-        interval = f"[{first['lower']:.3g}, {first['upper']:.3g}]".replace("-", "−")
-        cells = [name.capitalize(), f"`{first.name[1]}`", interval, first["status"]]
-        cells += [f"{first['ratio']:.2f}", f"{first['reference']:.2f} ({first['source']})"]
-        cells += [f"{own[x].max() - 1:.0%}" for x in ("forms", "seeds", "routes")]
-        print(f"| {' | '.join(cells)} |")
-    print(f"Corrected by both: {corrected_by_both(every):.1%} of those that the default corrects")
-    print(every.groupby("method")["status"].value_counts(normalize=True).round(3))
-    print(table[["forms", "seeds", "routes", "reference"]].describe().round(3))
+        own, first = found.loc[name], found.loc[name, case.reported[case.headline]]
+        rows[name.capitalize()] = {
+            "Interval": f"[{first['lower']:.3g}, {first['upper']:.3g}]".replace("-", "−"),
+            "Status": first["status"],
+            "Width": f"{first['ratio']:.2f}",
+            "Reference": f"{first['reference']:.2f} ({first['source']})",
+        } | {x.capitalize(): f"{own[x].max() - 1:.0%}" for x in ("forms", "seeds", "routes")}
+    ratios = found["reference"].dropna()
+    return (
+        f"{markdown(pd.DataFrame(rows).T.rename_axis('Analysis'))}\n\n"
+        f"Over all {len(ratios)} slopes, the width is {span(ratios)} times the reference."
+    )

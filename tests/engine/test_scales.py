@@ -7,7 +7,7 @@ import scipy
 
 import pymc_robust as pmr
 from tests.backends.test_draws import normal_terms, with_terms
-from tests.benchmarks.populations import price, study
+from tests.benchmarks.populations import compared, price
 from tests.exact import (
     as_fit,
     as_if_curved,
@@ -43,13 +43,14 @@ def robust():
 @pytest.mark.parametrize(("name", "least"), [("workers", 0.9), ("school districts", 0.9)])
 def test_a_scale_covers_in_a_real_population(name, least):
     """The jackknife covers about .8 there. Each share has an error of .02 or so."""
-    found = study(name, 100, seed=1).groupby("kind")[["adjust", "jackknife"]].mean()
+    found = sum(compared(name, np.random.default_rng([1, i])) for i in range(100)) / 100
     assert found["adjust"]["sigma"] >= least > found["jackknife"]["sigma"]
     assert 0.9 <= found["adjust"]["slope"] < 0.99
 
 
 def test_a_right_models_scale_pays_little():
-    assert price(100, 0, 60, seed=1) < 1.05
+    widths = [price(100, 0, np.random.default_rng([1, i]))[2] for i in range(60)]
+    assert scipy.stats.gmean(widths) < 1.05
 
 
 def test_the_upper_side_is_longer_by_the_lean_and_the_median_stays(robust):

@@ -1,36 +1,37 @@
-"""The manual's table, from the figures that the gallery's tests saved in the folder `GALLERY`."""
+"""The manual's table, from the figures that the gallery's tests saved in a folder."""
 
 import json
-import os
-from pathlib import Path
-from statistics import median
 
+import numpy as np
+import pandas as pd
+
+from tests.benchmarks.study import markdown
 from tests.gallery.catalogue import KINDS
 
-if __name__ == "__main__":
-    firsts, stretches, reached = {}, [], []
-    for name, kind in KINDS.items():
-        x = json.loads((Path(os.environ["GALLERY"]) / f"gallery {name}.json").read_text())
-        firsts |= {name: x["first"]} if x["first"] else {}
-        stretches += x["stretch"]
-        reached.append(x["widening"][1] / x["widening"][0])
-        right, wrong = (" (flagged)" * flagged for flagged in x["flagged"])
-        cells = [
-            name,
-            " / ".join(dict.fromkeys(x["routes"])),
-            f"{x['typical'][-1]:.2f}{right}",
-            f"{x['shift']:.2f}",
-            f"{x['sd']:.2f}",
-            kind.fault.capitalize(),
-            f"{x['widening'][0]:.2f}",
-            f"{x['widening'][1]:.2f}{wrong}",
-            f"{x['forms'] - 1:.0%}" if len(kind.forms) > 1 else "",
-            f"{x['time']:.1f}" if x["time"] else "",
-        ]
-        print(f"| {' | '.join(cells)} |")
-    print(f"The found widening over the right one: median {median(reached):.2f}")
-    for which, shares in {"first fits": [*firsts.values()], "fits": stretches}.items():
-        print(
-            f"The stretch over the sampling, in {len(shares)} {which}: "
-            f"median {median(shares):.1%}, worst {max(shares):.0%}"
+
+def table(folder):
+    saved = {name: json.loads((folder / f"gallery {name}.json").read_text()) for name in KINDS}
+    rows = {}
+    for name, x in saved.items():
+        right, wrong = ("*" * flagged for flagged in x["flagged"])
+        rows[name[0].upper() + name[1:]] = {
+            "Way": " / ".join(dict.fromkeys(x["routes"])),
+            "Width": f"{x['typical'][-1]:.2f}{right}",
+            "Fault": KINDS[name].fault[0].upper() + KINDS[name].fault[1:],
+            "Needed": f"{x['widening'][0]:.2f}",
+            "Found": f"{x['widening'][1]:.2f}{wrong}",
+            "Forms": f"{x['forms'] - 1:.0%}" if len(KINDS[name].forms) > 1 else "",
+        }
+    reached = np.median([x["widening"][1] / x["widening"][0] for x in saved.values()])
+    shift = max(x["shift"] for x in saved.values())
+    lines = [
+        f"*Found* over *Needed* has a median of {reached:.2f}.",
+        f"On right data, no median moved by over {shift:.2f} sds.",
+    ]
+    for route in ("stretch", "refit"):
+        shares = [share for x in saved.values() for share in x[route]]
+        lines.append(
+            f"In {len(shares)} fits, a {route} took a median of {np.median(shares):.2f} times the "
+            f"sampling, and at worst {max(shares):.2f}."
         )
+    return markdown(pd.DataFrame(rows).T.rename_axis("Model")) + "\n\n" + "\n".join(lines)

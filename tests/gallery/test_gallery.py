@@ -2,7 +2,7 @@
 
     pytest tests/gallery --dist load
 
-With `GALLERY` set to a folder, each kind's figures are saved there for `tests.gallery.table`.
+With `GALLERY` set to a folder, each kind's figures are saved there for `table.py`.
 """
 
 import json
@@ -28,7 +28,7 @@ from tests.gallery.others import METHODS, beside
 # For each kind's wrong data, the factor by which simulation says that each entry should widen.
 FACTORS = json.loads(FILE.read_text())
 CLEAR = 1.3  # A simulated factor above this is over three standard errors from 1.
-MISSED = {("latent GP", "length")}  # The manual has these figures.
+MISSED = {("latent GP", "length")}  # It is marked uncorrected.
 
 
 def run(name, wrong, form):
@@ -92,10 +92,9 @@ def test_a_kind(name, folder):
         "causes": [[own["causes"] for own in each] for each in (facts, others)],
         "widening": widening(name, wrong[-1]),
         "forms": max(disagreement(right), disagreement(wrong)),
-        "stretch": [x["time"] for x in (*facts, *others) if x["route"] == "stretch"],
-        "first": facts[0]["time"] if facts[0]["route"] == "stretch" else None,
-        "time": max((x["time"] for x in (*facts, *others) if x["route"] == "refit"), default=0),
     }
+    for route in ("stretch", "refit"):
+        figures[route] = [x["time"] for x in (*facts, *others) if x["route"] == route]
     (folder / f"gallery {name}.json").write_text(json.dumps(figures))
     assert figures["shift"] < 0.3
     assert figures["sd"] < 2

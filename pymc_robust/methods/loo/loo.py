@@ -4,7 +4,6 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy
 import xarray as xr
 
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
@@ -100,8 +99,8 @@ def loo(
     weights = (sums @ (rows.weight * rows.frequency)) / (sums @ rows.frequency)
     terms = np.empty((len(grouping), len(fit.theta)))
     with working("Cross-validating", progressbar):
-        for draw, theta in enumerate(fit.theta):
-            terms[:, draw] = sums @ fit.objective.terms(theta)[0]
+        for draws, (own, _) in fit.objective.batches(fit.objective.terms, fit.theta):
+            terms[:, draws] = sums @ own.T
         efficiency, loss = _efficiency(fit), rows.has("loss")
         scores = np.array(
             [
@@ -223,5 +222,12 @@ def _left_out(
 
 def _mean_score(scores: Floats, loss: bool, log_weights: Floats | None = None) -> float:
     """The log of the mean density, or the mean of a loss, whose exponential would have units."""
-    logs = scipy.special.log_softmax(np.zeros(len(scores)) if log_weights is None else log_weights)
-    return float(np.exp(logs) @ scores if loss else np.logaddexp.reduce(logs + scores))
+    logs = np.zeros(len(scores)) if log_weights is None else log_weights
+    logs = logs - _log_sum(logs)
+    return float(np.exp(logs) @ scores) if loss else _log_sum(logs + scores)
+
+
+def _log_sum(logs: Floats) -> float:
+    """SciPy's `logsumexp` takes ten times as long, and this runs for every unit."""
+    top = logs.max()
+    return float(top + np.log(np.exp(logs - top).sum()) if np.isfinite(top) else top)
