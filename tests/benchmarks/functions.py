@@ -58,7 +58,7 @@ def calls(model, table, fit):
         "sandwich": after(pmr.sandwich),
         "summary": lambda: pmr.summary(found["adjust"]),
         "describe": lambda: pmr.describe(found["adjust"]),
-        "plot_adjustment": lambda: pmr.plot_adjustment(found["adjust"]),
+        "plot_adjustment": lambda: pmr.plot_adjustment(found["adjust"], var_names="sigma"),
         "pool": lambda: pmr.pool(
             [found["adjust"], pmr.adjust(fit.isel(chain=[1, 0, 3, 2]), **given)]
         ),

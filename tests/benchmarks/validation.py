@@ -17,6 +17,7 @@ import sys
 import warnings
 from importlib import import_module
 from pathlib import Path
+from urllib.parse import quote
 
 from threadpoolctl import threadpool_limits
 
@@ -66,7 +67,7 @@ def write(name, table):
 def main(names, samples, store, cores):
     store.mkdir(exist_ok=True)
     tasks = [
-        (name, case, count, store / re.sub(r"[^\w.]+", "_", f"{name} {case} {count}"))
+        (name, case, count, store / quote(f"{name} {case} {count}", " "))
         for name in names
         if name in STUDIES
         for case in STUDIES[name].cases
@@ -74,9 +75,7 @@ def main(names, samples, store, cores):
     ]
     for fresh in (False, True):
         left = [task for task in tasks if not task[-1].exists() and (task[0] in TIMED) == fresh]
-        with multiprocessing.get_context("fork").Pool(
-            cores, maxtasksperchild=fresh or None
-        ) as pool:
+        with multiprocessing.get_context("fork").Pool(cores, None, (), fresh or None) as pool:
             for line in pool.imap_unordered(measure, left):
                 print(line, file=sys.stderr, flush=True)
     for name in names:

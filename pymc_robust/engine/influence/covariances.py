@@ -14,8 +14,13 @@ import numpy as np
 
 from pymc_robust.model.fit import Fit
 from pymc_robust.model.objective import Objective
-from pymc_robust.numerics.arrays import Floats, Ints, batches
-from pymc_robust.numerics.budgets import BATCH_CELLS, SAMPLES_PER_PARAMETER, SOME_DRAWS
+from pymc_robust.numerics.arrays import ROUNDING, Floats, Ints, batches
+from pymc_robust.numerics.budgets import (
+    BATCH_CELLS,
+    FEWEST_DRAWS,
+    SAMPLES_PER_PARAMETER,
+    SOME_DRAWS,
+)
 from pymc_robust.numerics.derivatives import coefficients
 from pymc_robust.numerics.draws import scattered
 from pymc_robust.numerics.linalg import apply, principal_axes
@@ -26,8 +31,10 @@ MOST_DRAWS, LEAST_DRAWS, CELLS = 4000, 500, 50_000_000
 # How many pairs of data sets are simulated: the first number, or as few as the second on large
 # data. Fifty leave an error of a fifth in one term's curvature, and far less in a sum over terms.
 MOST_PAIRS, LEAST_PAIRS = 50, 2
-# Two contrasts between six data sets. They span both of a row's parameters, if it has two.
-CONTRASTS = np.array([[1, -1, 1, -1, 1, -1], [1, 1, -1, -1, 0, 0]], float)
+# Two contrasts between ten data sets. They span both of a row's parameters, if it has two. No whole
+# numbers cancel in them, so a discrete row is missed only if all ten of its values are equal.
+_WAVES = np.cos(np.outer([1, np.sqrt(5)], np.arange(10)))
+CONTRASTS = _WAVES - _WAVES.mean(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -100,8 +107,14 @@ def _natural_parameters(
     contrasts = CONTRASTS[: 1 + (len(objective.rows) < len(theta))]
     parts = batches(len(theta), BATCH_CELLS // (CONTRASTS.size * len(objective.rows)))
     found = np.vstack([contrasts @ _finite(objective, terms, theta[i]) for i in parts])
-    found = found.reshape(len(theta), -1)
-    return found - found.mean(axis=0)
+    # A contrast's size is random, and a small one would hide a direction that only its row informs.
+    # So each row gets the size that all the data sets show.
+    sets = _finite(objective, terms, theta[:FEWEST_DRAWS])
+    sets -= sets.mean(axis=0)
+    sizes = np.square(contrasts @ sets).sum(axis=(0, 1)).clip(1e-300)
+    found -= found.mean(axis=0)
+    found *= np.sqrt(sets.var(axis=1).sum(axis=0).clip(max=sizes / ROUNDING) / sizes)
+    return found.reshape(len(theta), -1)
 
 
 def _simulated_scores(
