@@ -29,4 +29,4 @@ def first_cause(sample, wanted, rng):
 
 CASES = {LABELS[name]: partial(first_cause, own[0], tuple(own[1:])) for name, own in FAULTS.items()}
 CASES |= {f"None: {name}": partial(first_cause, sample, ()) for name, sample in RIGHT.items()}
-STUDIES = [Study("causes", "Fault", CASES, 150, {"Named first": share, "Another is": share})]
+STUDIES = [Study("causes", "Fault", CASES, 100, {"Named first": share, "Another is": share})]

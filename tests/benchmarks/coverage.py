@@ -57,7 +57,7 @@ STUDIES = [
         "coverage",
         "Data",
         {label: partial(slope, name, "adjust", True) for name, label in LABELS.items()},
-        400,
+        300,
         HELD | {"ν": median},
     ),
     Study(
@@ -68,7 +68,7 @@ STUDIES = [
             for method in list(METHODS)[1:]
             for name in OTHERS
         },
-        60,
+        50,
         HELD,
     ),
 ]

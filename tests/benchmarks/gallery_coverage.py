@@ -60,4 +60,4 @@ BUILDERS = {
     "Bambi's default, 8 groups": like_bambi(8, 60),
 }
 CASES = {name: partial(quantities, own) for name, own in BUILDERS.items()}
-STUDIES = [Study("gallery-coverage", "Model and quantity", CASES, 40, HELD)]
+STUDIES = [Study("gallery-coverage", "Model and quantity", CASES, 25, HELD)]

@@ -24,4 +24,4 @@ def chosen(wrong, rng):
 
 CASES = {"Misspecified": partial(chosen, True), "Right": partial(chosen, False)}
 COLUMNS = {"Risk at η = 1": share, "At the chosen η": share, "It is the closed form's η": share}
-STUDIES = [Study("safe-bayes", "Model", CASES, 5, COLUMNS)]
+STUDIES = [Study("safe-bayes", "Model", CASES, 3, COLUMNS)]

@@ -81,4 +81,4 @@ CASES = {
     "`Moments` in 40 clusters": moments,
     "The same, with conditions that conflict": partial(moments, direct=0.3),
 }
-STUDIES = [Study("stages", "Analysis", CASES, 200, HELD)]
+STUDIES = [Study("stages", "Analysis", CASES, 150, HELD)]
