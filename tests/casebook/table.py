@@ -48,7 +48,7 @@ def table(folder):
     for name, case in CASES.items():
         own, first = found.loc[name], found.loc[name, case.reported[case.headline]]
         rows[name.capitalize()] = {
-            "Interval": f"[{first['lower']:.3g}, {first['upper']:.3g}]".replace("-", "−"),
+            "Interval": f"[{first['lower']:.2f}, {first['upper']:.2f}]".replace("-", "−"),
             "Status": first["status"],
             "Width": f"{first['ratio']:.2f}",
             "Reference": f"{first['reference']:.2f} ({first['source']})",

@@ -102,7 +102,8 @@ def test_a_kind(name, folder):
     assert figures["forms"] < 1.15
     # One data set's sandwich strays far from the truth, so the tight limit is on all the kinds.
     for needed, found in (widening(name, table) for table in wrong):
-        assert needed / 2 < found < 2 * needed
+        # `needed` is a ratio of sds, and an interval's width has the t factor besides.
+        assert needed / 2 < found / t_factor(others[0]["dof"]) < 2 * needed
         assert found > 1 or needed < CLEAR
     # Whichever worker finishes last sees every kind.
     saved = [json.loads(path.read_text() or "null") for path in folder.glob("gallery *.json")]
