@@ -38,7 +38,6 @@ class Corner:
     model: object
     design: object = None
     peer: tuple[str, Callable] | None = None
-    method: str = "auto"
     short: dict = field(default_factory=dict)
 
 
@@ -183,7 +182,6 @@ CORNERS = {
     "160 real schools in Bambi, `Independent()`": schools,
     "1,000 random effects, 50,000 rows": groups,
     "Marginal GP, 240 rows": partial(marginal_gp, 240, True),
-    'The same with `method="refit"`': partial(marginal_gp, 240, True, method="refit"),
     "Marginal GP of one parameter, 1,200 rows": partial(marginal_gp, 1200, False, short=SHORT),
     "A `scan` of 2,000 steps": partial(smoothing, 2000),
     "A state-space model of 400 steps": state_space,

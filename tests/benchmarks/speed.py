@@ -41,7 +41,7 @@ def corner(build, _):
     fit, sampling = sample(own.model, **own.short)
     if own.short:
         sampling *= ITERATIONS / own.short["chains"] / (own.short["draws"] + own.short["tune"])
-    adjust = partial(pmr.adjust, fit, model=own.model, design=own.design, method=own.method)
+    adjust = partial(pmr.adjust, fit, model=own.model, design=own.design)
     robust, seconds = timed(adjust, **QUIET)
     cells = [robust.attrs["correction"], f"{seconds:.2f}"]
     cells.append(f"{seconds / sampling:.3f}" + ", scaled" * bool(own.short))
