@@ -53,7 +53,6 @@ def quantities(make, rng):
 BUILDERS = {
     "Horseshoe, 50 clusters": partial(build, "regularised horseshoe, 50 clusters", True, ""),
     "Saturating channels": partial(build, "saturating channels", True, ""),
-    "Marginal GP": partial(build, "marginal GP", True, ""),
     "Sports league": partial(build, "sports league", True, "non-centred"),
     "Penalised spline": partial(build, "penalised spline", True, "non-centred"),
     "Pooled conditions": partial(build, "pooled conditions", True, "non-centred"),

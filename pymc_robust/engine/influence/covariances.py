@@ -35,6 +35,9 @@ MOST_PAIRS, LEAST_PAIRS = 50, 2
 # numbers cancel in them, so a discrete row is missed only if all ten of its values are equal.
 _WAVES = np.cos(np.outer([1, np.sqrt(5)], np.arange(10)))
 CONTRASTS = _WAVES - _WAVES.mean(axis=1, keepdims=True)
+# A row's contrast has about its leverage as its variance. Far more comes from a long tail, as of a
+# log rate with no events, and is scaled down, or its noise would swamp the other directions.
+MOST_SIZE = 10
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,8 @@ def _natural_parameters(
     sets -= sets.mean(axis=0)
     sizes = np.square(contrasts @ sets).sum(axis=(0, 1)).clip(1e-300)
     found -= found.mean(axis=0)
-    found *= np.sqrt(sets.var(axis=1).sum(axis=0).clip(max=sizes / ROUNDING) / sizes)
+    most = np.minimum(sizes / ROUNDING, MOST_SIZE * len(sets) * objective.factors)
+    found *= np.sqrt(sets.var(axis=1).sum(axis=0).clip(max=most) / sizes)
     return found.reshape(len(theta), -1)
 
 
@@ -126,11 +130,16 @@ def _simulated_scores(
     count, size = len(objective.rows), components.shape[1]
     weights = coefficients(components[: max(SOME_DRAWS, SAMPLES_PER_PARAMETER * size)])[1:]
     total, places = np.zeros((pairs * count, size)), np.arange(weights.shape[1])
+    sums, squares = np.zeros((2, len(total)))
     for part in np.array_split(places, len(places) // max(BATCH_CELLS // len(total), 20) + 1):
         sets = _finite(objective, terms, theta[part])
-        total += (sets[:, ::2] - sets[:, 1::2]).reshape(len(part), -1).T @ weights.T[part]
+        gaps = (sets[:, ::2] - sets[:, 1::2]).reshape(len(part), -1)
+        total += gaps.T @ weights.T[part]
+        sums, squares = sums + gaps.sum(axis=0), squares + np.einsum("ij,ij->j", gaps, gaps)
+    variances = (squares / len(places) - (sums / len(places)) ** 2).reshape(pairs, count)
     # A term's curvature grows with its factor, and its score's variance with the square.
-    return total.reshape(pairs, count, size) / np.sqrt(2 * objective.factors.clip(1e-300))[:, None]
+    scales = np.maximum(2 * objective.factors, variances / MOST_SIZE).clip(1e-300)
+    return total.reshape(pairs, count, size) / np.sqrt(scales)[..., None]
 
 
 def _finite(objective: Objective, terms: Callable[[Floats], Floats], theta: Floats) -> Floats:
