@@ -1,6 +1,7 @@
 import gc
 import importlib.metadata
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import pymc_robust as pmr
+from tests.benchmarks import validation
 from tests.exact import linear_fit
 
 ROOT = Path(__file__).parent.parent
@@ -65,3 +67,9 @@ def test_the_garbage_collector_stays_on(monkeypatch):
     monkeypatch.delattr(gc, "disable")
     model, fit = linear_fit(np.ones((50, 1)), np.arange(50.0))
     assert pmr.adjust(fit, model=model).attrs["correction"] == "stretch"
+
+
+def test_each_table_of_figures_has_its_own_place_in_the_manual():
+    marks = re.findall(r"<!-- (.*) -->", (ROOT / "docs/validation.md").read_text())
+    assert set(marks[1::2]) == {"end"}
+    assert sorted(marks[::2]) == sorted([*validation.STUDIES, *validation.SUITES])

@@ -61,7 +61,7 @@ def of_suite(name, store):
 def write(name, table):
     """A table stands between a comment that has its name and the next comment."""
     place = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    PAGE.write_text(place.sub(lambda _: f"\n{table}\n\n", PAGE.read_text()))
+    PAGE.write_text(place.sub(lambda _: f"\n{table}\n\n", PAGE.read_text(), count=1))
 
 
 def main(names, samples, store, cores):
