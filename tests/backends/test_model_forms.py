@@ -82,15 +82,28 @@ def test_a_scalar_observation_is_one_row():
     assert gain == pytest.approx(-np.log(2 * np.pi))
 
 
-def test_draws_that_round_onto_the_edge_of_their_support_are_taken():
+def arm_with_no_events():
+    """The model, its draws and the first arm's error. The second's log rate has an sd over 100."""
     rng, arm = np.random.default_rng(0), np.arange(200) // 150
     y = rng.negative_binomial(2, 0.4, 200) * (1 - arm)
     with pm.Model() as model:
         pm.Poisson("y", pm.Gamma("rate", 0.007, 0.007, shape=2)[arm], observed=y)
     rate = rng.gamma(0.007 + np.bincount(arm, y), 1 / (0.007 + np.bincount(arm)), (2000, 2))
+    return model, rate, y[:150].std() / 150**0.5
+
+
+def test_no_seed_lets_a_long_tail_crowd_out_the_other_directions():
+    model, rate, wanted = arm_with_no_events()
+    for seed in range(6):
+        found = pmr.diagnose(as_fit({"rate": rate}), model=model, random_seed=seed)
+        assert found.summary["robust_sd"].iloc[0] == pytest.approx(wanted, rel=0.1)
+
+
+def test_draws_that_round_onto_the_edge_of_their_support_are_taken():
+    model, rate, wanted = arm_with_no_events()
     assert (rate == 0).sum() > 3
     robust = pmr.adjust(as_fit({"rate": rate}), model=model)
-    assert sd(robust, "rate")[0] == pytest.approx(y[:150].std() / 150**0.5, rel=0.05)
+    assert sd(robust, "rate")[0] == pytest.approx(wanted, rel=0.05)
     after = robust.posterior["rate"].values[..., 1]
     assert 0.1 < after.max() / rate[:, 1].max() < 10
 

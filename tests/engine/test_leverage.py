@@ -1,15 +1,13 @@
 """Rows of high leverage: in wide regressions, and where one row informs a direction."""
 
 import numpy as np
-import pymc as pm
-import pytest
 import statsmodels.api as sm
 
 import pymc_robust as pmr
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.engine.influence.covariances import Covariances
 from pymc_robust.model.fit import Fit
-from tests.exact import as_fit, linear_fit, poisson_model
+from tests.exact import linear_fit, poisson_model
 
 
 def test_they_have_hc3_less_its_bias_from_a_few_passes(monkeypatch):
@@ -35,16 +33,3 @@ def test_no_seed_hides_the_direction_of_one_small_count():
     fit = Fit.of_chains(objective, rng.normal(0, sds, (1, 400, 10)))
     for seed in range(30):
         assert Covariances.of(fit, np.random.default_rng(seed)).components.shape[1] == 10
-
-
-def test_no_seed_lets_a_long_tail_crowd_out_the_other_directions():
-    """The second arm has no events, so its log rate has an sd of over 100."""
-    rng, arm = np.random.default_rng(0), np.arange(200) // 150
-    y = rng.negative_binomial(2, 0.4, 200) * (1 - arm)
-    with pm.Model() as model:
-        pm.Poisson("y", pm.Gamma("rate", 0.007, 0.007, shape=2)[arm], observed=y)
-    rate = rng.gamma(0.007 + np.bincount(arm, y), 1 / (0.007 + np.bincount(arm)), (2000, 2))
-    fit, wanted = as_fit({"rate": rate}), y[:150].std() / 150**0.5
-    for seed in range(6):
-        found = pmr.diagnose(fit, model=model, random_seed=seed).summary["robust_sd"].iloc[0]
-        assert found == pytest.approx(wanted, rel=0.1)
