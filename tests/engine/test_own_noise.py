@@ -198,3 +198,14 @@ def test_rare_outcomes_and_binary_rows_show_no_noise_of_their_own(family, level)
     robust = pmr.adjust(fit, model=model, design=pmr.Clustered(group))
     assert set(robust["status"]["u"].values) == {ON_AVERAGE}
     np.testing.assert_allclose(sd(robust, "u"), sd(fit, "u"), rtol=0.06)
+
+
+def test_each_of_many_groups_reports_its_own_degrees_of_freedom():
+    """There are more groups than the small-sample rule is applied to."""
+    rng, sizes = np.random.default_rng(0), np.tile([4, 60], 130)
+    group = np.repeat(np.arange(260), sizes)
+    means, sds = rng.normal(size=260), rng.lognormal(0, 0.6, 260)
+    y = means[group] + sds[group] * rng.normal(size=len(group))
+    model, fit, _ = mixed(y, np.ones((len(y), 1)), {"u": (group, 1)}, draws=1000)
+    dof = pmr.adjust(fit, model=model, design=pmr.Clustered(group))["dof"]["u"].values
+    assert 2 * dof[sizes == 4].max() < dof[sizes == 60].min()
