@@ -16,6 +16,8 @@ from pymc_robust.refusal import Refusal, listing, quoted
 
 type Kind = Literal["density", "loss", "composite", "downweighted", "moments"]
 
+JOINT_CELLS = 10  # This many entries of a joint variable's covariance count as one row's work.
+
 
 @dataclass(frozen=True)
 class Block:
@@ -124,6 +126,12 @@ class Rows:
     def count(self) -> float:
         """How many observations the terms stand for."""
         return float(self.frequency[self.used].sum())
+
+    @property
+    def work(self) -> int:
+        """How many plain terms take as long to evaluate as these do."""
+        cells = sum(len(block.present) ** 2 for block in self.blocks if block.joint)
+        return len(self) + cells // JOINT_CELLS
 
     @cached_property
     def slices(self) -> list[slice]:

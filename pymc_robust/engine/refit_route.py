@@ -164,9 +164,9 @@ class RefitRoute(Route):
         if isinstance(target, LinearTarget):
             moved = self._values(stretched(target.estimate))
         (draws, z), ratios = target.regressors, np.sqrt(self._widths)
-        return Intervals.of(
-            self.plain, self._values(self._leaned(self.fit.theta[draws])), z, ratios, moved
-        )
+        leaned = self._leaned(theta := self.fit.theta[draws])
+        shaped = self.plain if leaned is theta else self._values(leaned)
+        return Intervals.of(self.plain, shaped, z, ratios, moved)
 
     def _leaned(self, theta: Floats) -> Floats:
         leaned = self.target.leaned(theta)
@@ -181,10 +181,11 @@ class RefitRoute(Route):
         """Step 4. The weights act through the terms' covariances, whichever the target."""
         target, names = self.target, self.quantities.names[self.smooth]
         if isinstance(target, CurvedTarget):
-            influence = target.influence
+            influence, plain = target.influence, self.plain
         else:
             influence = Covariances.of(self.fit, rng)
-        scores = normal_scores(self._values(self.fit.theta[influence.draws]))
+            plain = self.plain[influence.draws]
+        scores = normal_scores(plain)
         slopes, wanted = influence.components.T @ scores / len(scores), self._widths.clip(1)
 
         def measure(theta: Floats) -> tuple[Floats, Floats]:

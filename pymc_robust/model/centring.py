@@ -18,7 +18,7 @@ from pymc_robust.model.objective import Objective
 from pymc_robust.model.wrapped import Wrapped
 from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.budgets import FEW_DRAWS
-from pymc_robust.numerics.draws import subset
+from pymc_robust.numerics.draws import quantiles_of, subset
 from pymc_robust.numerics.hamiltonian import Density
 from pymc_robust.numerics.linalg import along_rows
 
@@ -139,6 +139,6 @@ def centred(fit: Fit, design: DesignOrSimulator = None) -> Fit:
         held = -((prior - prior.mean(axis=0)) * some).mean(axis=0) / some.var(axis=0)
         share = (1 - held / (total**2).mean(axis=0)).clip(0, MOST_SHARE)
     share = np.where(owners >= 0, share, 0)
-    new = Centred(objective, powers, share, np.median(theta, axis=0), owners)
+    new = Centred(objective, powers, share, quantiles_of(theta, 0.5), owners)
     given = None if fit.approximate is None else new.inward(fit.approximate)
     return replace(fit, objective=new, theta=new.inward(theta), approximate=given)

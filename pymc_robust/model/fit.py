@@ -20,7 +20,7 @@ from pymc_robust.model.provenance import (
 from pymc_robust.model.structure import Structure
 from pymc_robust.numerics.arrays import Bools, Floats, Ints, batches
 from pymc_robust.numerics.budgets import BATCH_CELLS, MIN_DRAWS, SOME_DRAWS
-from pymc_robust.numerics.draws import UNMIXED_RHAT, rhat, subset
+from pymc_robust.numerics.draws import UNMIXED_RHAT, quantiles_of, rhat, subset
 from pymc_robust.refusal import Refusal, quoted
 
 # The sd, in nats, of the gap between two log densities of one model. Another prior gives far more.
@@ -76,7 +76,7 @@ class Fit[O: Objective]:
     def rhat(self) -> Floats:
         """Split R-hat for each entry of θ: the larger of its location's and its spread's."""
         chains = self.theta.reshape(self.posterior.sizes["chain"], -1, self.objective.size)
-        medians, found = np.median(subset(self.theta, SOME_DRAWS), axis=0), []
+        medians, found = quantiles_of(subset(self.theta, SOME_DRAWS), 0.5), []
         for at in batches(len(medians), BATCH_CELLS // len(self.theta)):
             found.append(np.fmax(rhat(own := chains[..., at]), rhat(np.abs(own - medians[at]))))
         # A discrete entry may rightly never move. If it sticks, the continuous ones show it.

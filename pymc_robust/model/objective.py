@@ -84,7 +84,7 @@ class Objective(Protocol):
         return float(terms.sum() + prior)
 
     def batches(
-        self, method: Callable[..., Any], points: Floats, *others: Any, width: int = 1
+        self, method: Callable[..., Any], points: np.ndarray, *others: Any, width: int = 1
     ) -> Iterator[tuple[slice, Any]]:
         """One of this objective's methods at rows of θ: some rows at a time, and their results.
 
@@ -136,6 +136,18 @@ class Objective(Protocol):
             values[rows], slopes[rows] = terms.sum(axis=1), own
         return values, slopes
 
+    def weighted_totals(self, points: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The data terms' weighted sum and its gradient at each row, with a row of weights each."""
+
+        def at(rows: Ints) -> tuple[Floats, Floats]:
+            terms, slopes = self.gradient(points[rows], own := weights[rows])
+            return np.vecdot(own, np.where(own == 0, 0, terms)), slopes
+
+        values, slopes = np.empty(len(points)), np.empty(points.shape)
+        for rows, found in self.batches(at, np.arange(len(points))):
+            values[rows], slopes[rows] = found
+        return values, slopes
+
     def slopes(self, points: Floats) -> Floats:
         """The log posterior's gradient at each row."""
         return self.totals(self.gradient, points)[1] + self.totals(self.prior_gradient, points)[1]
@@ -143,13 +155,10 @@ class Objective(Protocol):
     def densities(self, weights: Floats) -> Density:
         """From rows of θ to their log posteriors and gradients, each under its row of weights."""
 
-        def one(theta: Floats, own: Floats) -> tuple[float, Floats]:
-            (terms, data), (priors, prior) = self.gradient(theta, own), self.prior_gradient(theta)
-            return own[own != 0] @ terms[own != 0] + priors.sum(), data + prior
-
         def density(theta: Floats) -> tuple[Floats, Floats]:
-            values, gradients = zip(*map(one, theta, weights), strict=True)
-            return np.array(values), np.array(gradients)
+            values, slopes = self.weighted_totals(theta, weights)
+            priors, pulls = self.totals(self.prior_gradient, theta)
+            return values + priors, slopes + pulls
 
         return density
 
@@ -197,7 +206,10 @@ class Objective(Protocol):
 
     @property
     def stackable(self) -> bool:
-        """Whether the methods that take one θ also take rows, and give one more axis in front."""
+        """Whether the methods that take one θ also take rows, and give one more axis in front.
+
+        Any weights may then have a row for each too.
+        """
         return False
 
     @property

@@ -15,7 +15,6 @@ from pymc_robust.numerics.draws import spread_over
 MOST_ENTRIES = 200
 # With more entries than this, a variable is read as a whole, such as a curve or a field.
 LARGE_VARIABLE = 30
-JOINT_CELLS = 10  # This many entries of a joint variable's covariance count as one row's work.
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,7 @@ class Quantities:
         variables = {name: spread_over(x.size, MOST_ENTRIES) for name, x in first.items()}
         given = objective.likelihood_inputs(fit.theta[:1], MOST_ENTRIES) if inputs else {}
         sizes = {name: x.size for name, x in given.items()}
-        joint = sum(len(block.present) ** 2 for block in objective.rows.blocks if block.joint)
-        rows = len(objective.rows) + joint // JOINT_CELLS
-        width = sum(x.size for x in first.values()) + rows * bool(sizes)
+        width = sum(x.size for x in first.values()) + objective.rows.work * bool(sizes)
         return cls(fit, variables, sizes, width, held=True)
 
     @property

@@ -30,13 +30,16 @@ def surface(
 
 def surface_at_rows(
     objective: Objective, center: Floats, basis: Floats, prior: bool
-) -> Callable[[Floats], tuple[Floats, Floats]]:
-    """As `surface` with no weights, for rows of z."""
+) -> Callable[..., tuple[Floats, Floats]]:
+    """As `surface`, for rows of z. It may also be given a row of weights for each."""
 
-    def evaluate(z: Floats) -> tuple[Floats, Floats]:
+    def evaluate(z: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         theta = center + z @ basis.T
         with np.errstate(all="ignore"):
-            values, gradients = objective.totals(objective.gradient, theta)
+            if weights is None:
+                values, gradients = objective.totals(objective.gradient, theta)
+            else:
+                values, gradients = objective.weighted_totals(theta, weights)
             if prior:
                 priors, slopes = objective.totals(objective.prior_gradient, theta)
                 values, gradients = values + priors, gradients + slopes

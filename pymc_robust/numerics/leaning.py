@@ -48,10 +48,15 @@ class Leaning:
         return cls.of(contrasts, frame.basis @ _moves(axes, frame.axes), leans, plain)
 
     def __call__(self, theta: Floats) -> Floats:
-        """Reshape the contrasts in turn. One that is lopsided enough already keeps its shape."""
+        """The reshaped draws."""
         if len(theta) < FEWEST_DRAWS or not self.ratios.size:
             return theta
-        short, _, long = _sides(plain := theta @ self.contrasts)
+        moved = self.changes(theta @ self.contrasts) @ self.moves.T
+        return np.add(moved, theta, out=moved)
+
+    def changes(self, plain: Floats) -> Floats:
+        """What each contrast gains, in turn. One that is lopsided enough keeps its shape."""
+        short, _, long = _sides(plain)
         lengths, changes = short + long, np.zeros(plain.shape)
         shorts = np.minimum(lengths / (1 + self.ratios), short)
         follows = self.contrasts.T @ self.moves
@@ -61,8 +66,7 @@ class Leaning:
             # The long side grows as a square, but not beyond its end, so that a mean stays finite.
             extra = max(length - wanted - scale * long, 0) * (values / long).clip(0, 1) ** 2
             changes[:, i] = (scale - 1) * values + extra
-        moved = changes @ self.moves.T
-        return np.add(moved, theta, out=moved)
+        return changes
 
 
 def leading(contrasts: Floats, sizes: Floats, parameters: int) -> Ints:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.numerics.draws import quantiles_of
 
 IDENTITY, LOG, LOGIT, NORMAL_SCORES = range(4)
 # A scale replaces a simpler one only if it leaves under this share of the unexplained variance.
@@ -37,7 +38,7 @@ class Scales:
     @classmethod
     def of(cls, draws: Floats, regressors: Floats) -> Self:
         """Choose by a regression on centred `regressors`, which have a row for each draw."""
-        quantiles = np.quantile(draws, scipy.special.ndtr(KNOTS), axis=0)
+        quantiles = quantiles_of(draws, scipy.special.ndtr(KNOTS))
         basis = np.linalg.qr(regressors)[0]
         low, high = draws.min(axis=0), draws.max(axis=0)
         kinds, left = np.zeros(len(low), np.intp), np.full(len(low), np.inf)

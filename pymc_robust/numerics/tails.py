@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from pymc_robust.numerics.arrays import Floats
+from pymc_robust.numerics.draws import quantiles_of
 
 # Intervals are matched at 95%, and tails followed to 99%.
 MATCHED, FOLLOWED = 0.975, 0.99
@@ -48,8 +49,7 @@ def student_tails(z: Floats, dofs: Floats) -> Floats:
         shaped = z[:, tailed] * student_scales(levels, int(tailed.sum()), dofs[tailed])
         # Heavy tails would magnify a skew, and the Monte Carlo error of the interval's ends.
         before, after = (
-            np.ptp(np.quantile(x, [1 - MATCHED, MATCHED], axis=0), axis=0)
-            for x in (z[:, tailed], shaped)
+            np.ptp(quantiles_of(x, [1 - MATCHED, MATCHED]), axis=0) for x in (z[:, tailed], shaped)
         )
         result[:, tailed] = shaped * before / after
     return result

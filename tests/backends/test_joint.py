@@ -189,3 +189,16 @@ def test_a_single_multivariate_t_keeps_the_width_of_its_scale():
         table.loc["scale", ["lower", "upper"]].astype(float), plain, rtol=0.1
     )
     assert 0.7 < sd(pmr.adjust(fit, model=model), "slope") / sd(fit, "slope") < 1.4
+
+
+@pytest.mark.parametrize("name", ["cov", "GP"])
+def test_a_small_joint_normal_needs_no_compiler_and_takes_weights_for_each_point(name):
+    with pm.Model() as model:
+        JOINT[name](pm.Normal("m"), pm.HalfNormal("s"))
+    objective, rng = PyMCObjective(model), np.random.default_rng(0)
+    theta, weights = rng.normal(size=(3, 2)), rng.poisson(1, (3, 12)).astype(float)
+    assert objective.interprets_density
+    values, slopes = objective.weighted_totals(theta, weights)
+    here, *ahead = (objective.terms_at(theta + step) for step in 1e-7 * np.eye(3, 2, -1))
+    np.testing.assert_allclose(values, np.vecdot(weights, here))
+    np.testing.assert_allclose(slopes.T, np.vecdot(weights, ahead - here) / 1e-7, rtol=1e-4)

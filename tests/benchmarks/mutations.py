@@ -59,7 +59,7 @@ WITHOUT_REPAIRS = {
     ),
     Repair.EXACT_STEPS: Mutation(
         "engine/influence/left_out.py",
-        "steps[unit] = -free @ found.point",
+        "steps[which[place]] = -free @ point",
         "pass",
         "clusters_of_high_leverage_are_really_left_out",
     ),

@@ -12,6 +12,7 @@ from pymc_robust.numerics.draws import rhat
 from pymc_robust.numerics.frame import Frame
 from pymc_robust.numerics.linalg import normalised, power
 from pymc_robust.numerics.low_rank import LowRank
+from pymc_robust.numerics.maximise import maximise_together, search
 from pymc_robust.numerics.ranks import normal_scores
 from pymc_robust.numerics.tails import student_tails
 from pymc_robust.numerics.whitened_maximum import maximise_by_curvature
@@ -116,6 +117,21 @@ def test_a_maximum_is_found_whatever_the_units(rng, size):
     assert found.converged
     np.testing.assert_allclose(matrix @ (found.point - top), 0, atol=0.01)
     np.testing.assert_allclose(curvature(top, basis), np.eye(size), atol=0.3)
+
+
+@quick
+@given(generators, sizes)
+def test_searches_in_step_each_find_their_own_maximum(rng, size):
+    tops, calls = rng.normal(size=(6, size)) * np.arange(6)[:, None], []
+
+    def surfaces(some, points):
+        calls.append(some)
+        gaps = points - tops[some]
+        return -np.logaddexp(gaps, -gaps).sum(axis=1), -np.tanh(gaps)
+
+    found = maximise_together(surfaces, [search(np.zeros(size), tolerance=1e-5) for _ in tops])
+    np.testing.assert_allclose([own.point for own in found], tops, atol=1e-4)
+    assert [0 in some for some in calls[:2]] == [True, False]
 
 
 def test_rhat_is_arvizs_split_rhat():

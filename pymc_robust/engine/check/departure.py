@@ -11,6 +11,7 @@ import scipy
 
 from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.budgets import STANDARD_ERRORS
+from pymc_robust.numerics.draws import quantiles_of
 from pymc_robust.numerics.ranks import Ranks
 
 # Beyond Monte Carlo error, a median may miss its target by this many sds, and a width by this
@@ -59,8 +60,8 @@ class Departure:
         Those scores end at the plain draws' range, so widths are compared by the shares of the
         draws within it. Each of `draws` was moved from a row of `target`.
         """
-        wanted, reach = np.median(target, axis=0), 1.96 * target.std(axis=0).clip(max=1)
-        median = ranks.scores_of(np.median(draws, axis=0)[None], columns)[0]
+        wanted, reach = quantiles_of(target, 0.5), 1.96 * target.std(axis=0).clip(max=1)
+        median = ranks.scores_of(quantiles_of(draws, [0.5]), columns)[0]
         center, own = wanted.clip(-1, 1), median.clip(-1, 1)
         split, low, high = ranks.values_at(np.array([center, own - reach, own + reach]), columns)
         by_share = np.subtract(
@@ -100,7 +101,7 @@ class Departure:
 @np.errstate(all="ignore")
 def quantiles(draws: Floats) -> Floats:
     """Three rows: the lower end of each column's 95% interval, its median, and the upper end."""
-    return np.quantile(draws, [0.025, 0.5, 0.975], axis=0, method="weibull")
+    return quantiles_of(draws, [0.025, 0.5, 0.975], "weibull")
 
 
 def _error(target: int, draws: int, refits: float) -> float:

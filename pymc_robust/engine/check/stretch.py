@@ -17,7 +17,7 @@ from pymc_robust.engine.target.estimate import Estimate
 from pymc_robust.model.quantities import Quantities, is_continuous
 from pymc_robust.numerics.arrays import Bools, Floats
 from pymc_robust.numerics.budgets import MANY_DRAWS
-from pymc_robust.numerics.draws import subset
+from pymc_robust.numerics.draws import quantiles_of, subset
 from pymc_robust.numerics.linalg import normalised, quadratic, slopes_on
 from pymc_robust.numerics.ranks import Ranks, normal_scores
 from pymc_robust.refusal import listing, quoted
@@ -169,5 +169,5 @@ def _fallen(result: Estimate, quantities: Quantities, draws: Stretched) -> list[
 @np.errstate(all="ignore")
 def _sd_growth(before: Floats, after: Floats) -> Floats:
     """The factor by which each sd has grown more than its 95% interval has."""
-    old, new = (np.ptp(np.quantile(x, [0.025, 0.975], axis=0), axis=0) for x in (before, after))
+    old, new = (np.ptp(quantiles_of(x, [0.025, 0.975]), axis=0) for x in (before, after))
     return after.std(axis=0) / before.std(axis=0) / np.maximum(new / old, 1)

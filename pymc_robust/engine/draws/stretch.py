@@ -16,6 +16,11 @@ MOST_SHORTENED = 0.01  # Shortening more of the moves would narrow the intervals
 
 def stretched(result: Estimate) -> Floats:
     """Stretch the draws about their mean, give them Student-t tails, and move the rest along."""
+    return result.problem.fit.theta + _shifts(result)
+
+
+def _shifts(result: Estimate) -> Floats:
+    """Every move is along a few directions, so one product makes them all."""
     problem, theta = result.problem, result.problem.fit.theta
     root, whiten = power(result.spread, 0.5), power(result.spread, -0.5)
     frame, (directions, dofs) = result.frame.rebased(root), result.shape()
@@ -31,17 +36,20 @@ def stretched(result: Estimate) -> Floats:
     sds = np.sqrt(np.diag(result.frame.covariance(result.width)))[bounded[frame.targets]]
     axes = root @ axes / np.sqrt(quadratic(result.width, axes))
     tailed *= normal_beyond(tailed @ axes, stretched @ axes, MIN_DOF, sds)[:, None]
-    shifts = (tailed - tailed.mean(axis=0) - z) @ frame.regression(theta).T
+    sizes, moves = tailed - tailed.mean(axis=0) - z, frame.regression(theta)
+    if leaning := result.leaning:
+        along = leaning.contrasts
+        changes = leaning.changes(theta @ along + sizes @ (moves.T @ along))
+        sizes, moves = np.hstack([sizes, changes]), np.hstack([moves, leaning.moves])
+    shifts = sizes @ moves.T
     shifts += result.shift
-    return result.leaned(np.add(shifts, theta, out=shifts))
+    return shifts
 
 
-def stretched_draws(result: Estimate, effects: Floats | float) -> Floats:
-    """`stretched`, with further shifts of the group `effects`, and within the support."""
+def stretched_draws(result: Estimate, shifts: Floats | float) -> Floats:
+    """`stretched`, within the support. The group effects' `shifts` are added, and overwritten."""
     problem, theta = result.problem, result.problem.fit.theta
-    shifts = stretched(result)
-    shifts -= theta
-    shifts += effects
+    shifts += _shifts(result)
     moved = inside_support(problem.objective, theta, shifts)
     if share := (moved != np.add(shifts, theta, out=shifts)).any(axis=1).mean():
         problem.repairs.add(Repair.SUPPORT)

@@ -40,8 +40,9 @@ class Sample(NamedTuple):
         prior = whole = objective.totals(objective.prior_gradient, theta)[1]
         if not true_prior.all():
             prior = objective.totals(objective.prior_gradient, theta, true_prior.astype(float))[1]
-        kept = np.isfinite(np.column_stack([values, data, whole])).all(axis=1)
-        return cls(theta[kept], values[kept], data[kept] + whole[kept], prior[kept], whole[kept])
+        data += whole
+        found, kept = (theta, values, data, prior, whole), np.isfinite(values + data.sum(axis=1))
+        return cls(*(found if kept.all() else (x[kept] for x in found)))
 
 
 class Half(NamedTuple):

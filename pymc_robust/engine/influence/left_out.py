@@ -1,6 +1,6 @@
 """The steps of units that are really left out, by optimisation, where Newton's step may be off."""
 
-from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -8,10 +8,12 @@ from pymc_robust.designs.base import Grouping
 from pymc_robust.engine.influence.curvature import Expansion
 from pymc_robust.engine.repairs import Repair
 from pymc_robust.engine.structure.problem import Problem
-from pymc_robust.numerics.arrays import Floats, Ints
+from pymc_robust.model.surface import surface_at_rows
+from pymc_robust.numerics.arrays import Floats, Ints, batches
+from pymc_robust.numerics.budgets import BATCH_CELLS
 from pymc_robust.numerics.linalg import complement
 from pymc_robust.numerics.low_rank import LowRank
-from pymc_robust.numerics.maximise import maximise
+from pymc_robust.numerics.maximise import Maximum, Search, maximise_together, search
 
 # The longest steps are taken first. Once this many in a row are within this share of Newton's, the
 # shorter ones keep Newton's.
@@ -39,28 +41,35 @@ def exact_steps(
     newtons = (scores[which] + np.einsum("gj,gjp->gp", inner, curvatures.axes)) @ free
     lengths = np.linalg.norm(newtons, axis=1)
 
-    def rest(weights: Floats, tilt: Floats, x: Floats) -> tuple[float, Floats]:
-        terms, gradient = objective.gradient(center + basis @ x, weights)
-        value = weights[weights > 0] @ terms[weights > 0] + (tilt - prior @ x / 2) @ x
-        return float(value), gradient @ basis + tilt - prior @ x
+    surfaces = surface_at_rows(objective, center, basis, False)
+    together = min(AGREEING, BATCH_CELLS // len(objective.rows))
+    order = np.argsort(-lengths)[: (lengths > 1e-9).sum()]
 
-    for place in np.argsort(-lengths)[: (lengths > 1e-9).sum()]:
-        unit, length, score = which[place], lengths[place], scores[which[place]] @ free
-        weights = objective.rows.used - grouping.sums[[unit]].toarray()[0]
-        # A linear term replaces the prior's gradient, and centres the scores.
-        tilt = -score - objective.gradient(center, weights)[1] @ basis
+    def begun(place: int) -> Search[Maximum]:
+        score = scores[which[place]] @ free
         inverse = LowRank(gains[place].clip(max=99), curvatures.axes[place] @ free).dense
         inverse += np.eye(len(score))
         first = float(np.linalg.norm(inverse @ score))
-        surface = partial(rest, weights, tilt)
-        found = maximise(
-            surface, 0 * score, inverse, tolerance=first / 1e3, longest=first, steps=40
-        )
+        return search(0 * score, inverse, tolerance=first / 1e3, longest=first, steps=40)
+
+    def maxima(places: Ints) -> list[Maximum]:
+        weights = objective.rows.used - grouping.sums[which[places]].toarray()
+        # A linear term replaces the prior's gradient, and centres the scores.
+        tilts = -scores[which[places]] @ free - surfaces(0 * newtons[places], weights)[1]
+
+        def rest(some: Ints, x: Floats) -> tuple[Floats, Floats]:
+            (values, slopes), pulls = surfaces(x, weights[some]), x @ prior
+            return values + np.vecdot(tilts[some] - pulls / 2, x), slopes + tilts[some] - pulls
+
+        return maximise_together(rest, [*map(begun, places)])
+
+    found = chain.from_iterable(maxima(order[some]) for some in batches(len(order), together))
+    for place, (point, _, converged) in zip(order, found, strict=True):
         # A maximum beyond three Newton steps means that the other units are separated.
-        if found.converged and np.linalg.norm(found.point) <= 3 * length:
+        if converged and np.linalg.norm(point) <= 3 * lengths[place]:
             problem.repairs.add(Repair.EXACT_STEPS)
-            steps[unit] = -free @ found.point
-        agrees = np.linalg.norm(found.point + newtons[place]) < AGREEMENT * length
+            steps[which[place]] = -free @ point
+        agrees = np.linalg.norm(point + newtons[place]) < AGREEMENT * lengths[place]
         if (agreeing := (agreeing + 1) * agrees) == AGREEING:
             break
     return steps

@@ -324,11 +324,14 @@ def with_variances(
     result = matrix.copy()
 
     def sweep(contrasts: Floats, targets: Floats, lower: bool) -> None:
-        for contrast, target in zip(contrasts.T, targets, strict=True):
-            column = result @ contrast
-            present = column @ contrast
+        # Each step adds a matrix of rank 1. They are kept as columns, and added in one product.
+        columns, gains = contrasts.T @ result, np.zeros(len(targets))
+        for i, (contrast, target) in enumerate(zip(contrasts.T, targets, strict=True)):
+            columns[i] += gains[:i] * (columns[:i] @ contrast) @ columns[:i]
+            present = columns[i] @ contrast
             if present > ZERO_VARIANCE and target > (0 if lower else present):
-                result[:] += np.outer((target - present) / present**2 * column, column)
+                gains[i] = (target - present) / present**2
+        result[:] += (columns.T * gains) @ columns
 
     for _ in range(SWEEPS):
         before = quadratic(result, axes)

@@ -1,17 +1,17 @@
 """One draw of the posterior bootstrap: the maximum under random weights."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.methods.bootstrap.taylor import Taylor
-from pymc_robust.model.surface import surface
-from pymc_robust.numerics.arrays import Floats
+from pymc_robust.model.surface import surface, surface_at_rows
+from pymc_robust.numerics.arrays import Floats, Ints
 from pymc_robust.numerics.linalg import power
-from pymc_robust.numerics.maximise import TOLERANCE, Surface, maximise
+from pymc_robust.numerics.maximise import TOLERANCE, Surfaces, maximise_together, search
 from pymc_robust.refit.optimum import Optimum
 from pymc_robust.refit.resampling import Resampling
 
@@ -60,16 +60,18 @@ class Maxima:
         # Accept the Taylor approximations only if the worst of them matches an exact optimisation.
         sure = errors < TAYLOR_TOLERANCE
         audited = int(np.where(sure, errors, -1).argmax())
-        found, center, basis = {}, self.optimum.center, self.optimum.basis
-        for i in [audited, *range(audited), *range(audited + 1, len(seeds))]:
-            z, attempts = starts[i], 1
-            if i == audited or not sure[i]:
-                z, attempts = self._maximise(weights[i], tilts[i], starts[i], rngs[i])
-            if i == audited:
-                sure &= np.abs(z - starts[i]).max() < 1.5 * TAYLOR_TOLERANCE
-            fault = None if np.isfinite(z).all() else "no maximum was found"
-            found[i] = Draw(center + basis @ z, basis @ shifts[i], attempts, fault)
-        return [found[i] for i in range(len(seeds))]
+        z, attempts = starts.copy(), np.ones(len(seeds), int)
+
+        def optimise(some: Ints) -> None:
+            given = weights[some], tilts[some], starts[some], [rngs[i] for i in some]
+            z[some], attempts[some] = self._maximise(*given)
+
+        optimise(np.flatnonzero(exact := ~sure | (np.arange(len(seeds)) == audited)))
+        if not np.abs(z[audited] - starts[audited]).max() < 1.5 * TAYLOR_TOLERANCE:
+            optimise(np.flatnonzero(~exact))
+        faults = [None if own else "no maximum was found" for own in np.isfinite(z).all(axis=1)]
+        basis = self.optimum.basis.T
+        return [*map(Draw, self.optimum.center + z @ basis, shifts @ basis, attempts, faults)]
 
     @cached_property
     def _taylor(self) -> Taylor | None:
@@ -98,38 +100,49 @@ class Maxima:
         return self.optimum.curvature @ shift * (1 - shares), shift * shares
 
     def _maximise(
-        self, weights: Floats, tilt: Floats, start: Floats, rng: np.random.Generator
-    ) -> tuple[Floats, int]:
-        """The maximum in z, or NaN, and how many attempts it took."""
-        function = self._surface(weights, rng)
+        self, weights: Floats, tilts: Floats, starts: Floats, rngs: list[np.random.Generator]
+    ) -> tuple[Floats, Ints]:
+        """For each row: the maximum in z, or NaN, and how many attempts it took."""
+        surfaces = self._surfaces(weights, rngs)
+
+        def tilted(some: Ints, z: Floats) -> tuple[Floats, Floats]:
+            values, gradients = surfaces(some, z)
+            return values + np.vecdot(tilts[some], z), gradients + tilts[some]
+
         # A kinked loss can have a face so nearly flat that the usual tolerance would stop on it.
-        search = partial(maximise, tolerance=TOLERANCE / 10)
-
-        def tilted(z: Floats) -> tuple[float, Floats]:
-            value, gradient = function(z)
-            return value + float(tilt @ z), gradient + tilt
-
-        maximum = search(tilted, start, self._inverse)
-        if maximum.converged:
-            return maximum.point, 1
+        first = [search(start, self._inverse, tolerance=TOLERANCE / 10) for start in starts]
+        found, size = maximise_together(tilted, first), starts.shape[1]
+        z = np.reshape([own.point for own in found], starts.shape)
+        failed = np.array([not own.converged for own in found], bool)
         # The same weights again: new ones would favour the resamples that are easy to fit.
-        start = rng.normal(0, 0.1, len(start))
-        maximum = search(function, start, self._inverse, longest=1, steps=200 + 80 * len(start))
-        return maximum.point + (self._inverse @ tilt if maximum.converged else np.nan), 2
+        again, options = np.flatnonzero(failed), {"longest": 1, "steps": 200 + 80 * size}
+        nearby = [0.1 * rngs[i].standard_normal((size,)) for i in again]
+        second = [search(start, self._inverse, **options) for start in nearby]
+        found = maximise_together(lambda some, z: surfaces(again[some], z), second)
+        for i, own in zip(again, found, strict=True):
+            z[i] = own.point + self._inverse @ tilts[i] if own.converged else np.nan
+        return z, 1 + failed
 
-    def _surface(self, weights: Floats, rng: np.random.Generator) -> Surface:
-        frame, weights = (self.optimum.center, self.optimum.basis), self.resampling.by_term(weights)
+    def _surfaces(self, weights: Floats, rngs: list[np.random.Generator]) -> Surfaces:
+        frame, count = (self.optimum.center, self.optimum.basis), self.resampling.grouping.copies
+        weights = np.array([*map(self.resampling.by_term, weights)])
+        real = surface_at_rows(self.objective, *frame, self.prior)
         if not self.concentration:
-            return surface(self.objective, *frame, weights, self.prior)
-        share = rng.beta(self.concentration, self.resampling.grouping.copies.sum())
-        parts = [surface(self.objective, *frame, (1 - share) * weights, self.prior)]
-        parts += [surface(other, *frame, share * own, False) for other, own in self._pseudo(rng)]
+            return lambda some, z: real(z, weights[some])
+        shares = np.array([rng.beta(self.concentration, count.sum()) for rng in rngs])
+        parts = [
+            [surface(other, *frame, share * own, False) for other, own in self._pseudo(rng)]
+            for share, rng in zip(shares, rngs, strict=True)
+        ]
 
-        def total(z: Floats) -> tuple[float, Floats]:
-            values, gradients = zip(*(part(z) for part in parts), strict=True)
-            return sum(values), np.sum(gradients, axis=0)
+        def totals(some: Ints, z: Floats) -> tuple[Floats, Floats]:
+            values, gradients = real(z, (1 - shares[some, None]) * weights[some])
+            for row, i in enumerate(some):
+                for value, gradient in (part(z[row]) for part in parts[i]):
+                    values[row], gradients[row] = values[row] + value, gradients[row] + gradient
+            return values, gradients
 
-        return total
+        return totals
 
     def _pseudo(self, rng: np.random.Generator) -> list[tuple[PyMCObjective, Floats]]:
         """Data sets from one draw of the model's normal approximation, each with its weights.

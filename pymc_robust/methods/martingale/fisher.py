@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
+from pymc_robust.model.surface import surface_at_rows
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.budgets import MIN_DRAWS, SOME_DRAWS
-from pymc_robust.numerics.derivatives import local_curvature
+from pymc_robust.numerics.derivatives import curvature_from_rows
 from pymc_robust.numerics.linalg import apply, power
 from pymc_robust.refit.optimum import Optimum
 from pymc_robust.refusal import Refusal, quoted
@@ -78,12 +79,7 @@ def _expected(
     size = len(theta)
     total, squares = np.zeros((size, size)), np.zeros(size)
     for count in range(1, SOME_DRAWS + 1):
-        other = objective.replicate(theta, rng)
-        curvature = local_curvature(
-            lambda z, other=other: other.gradient(theta + basis @ z)[1] @ basis,  # type: ignore[misc]
-            size,
-            STEP,
-        )
+        curvature = _curvature(objective.replicate(theta, rng), theta, basis)
         total, squares = total + curvature, squares + np.diag(curvature) ** 2
         variance = squares / count - (np.diag(total) / count) ** 2
         if count >= MIN_SIMULATIONS and not variance.max() > (count - 1) * error**2:
@@ -93,6 +89,11 @@ def _expected(
     if values[0] < MIN_INFORMATION:
         raise _weakly_identified(objective, basis, vectors[:, 0])
     return mean
+
+
+def _curvature(objective: PyMCObjective, theta: Floats, basis: Floats) -> Floats:
+    surface = surface_at_rows(objective, theta, basis, False)
+    return curvature_from_rows(lambda z: surface(z)[1], len(theta), STEP)
 
 
 def _check_regular(

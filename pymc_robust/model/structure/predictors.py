@@ -15,6 +15,8 @@ from pymc_robust.numerics.draws import PROBE_REACH, scattered
 # Signs are compared at this many draws, moved away from the mean. That makes some residual change
 # sign even for a parameter that has a single row.
 DRAWS = 8
+# Fewer serve once each pair of parameters that shares rows has seen this many changes in them.
+ENOUGH_CHANGES = 50
 # Scores that come from a regression on the draws have no clear sign under this share of their
 # typical size. Two of them disagree if over the second share of their changes of sign are not
 # shared.
@@ -59,6 +61,8 @@ def predictor_blocks(objective: Objective, theta: Floats, targets: Ints) -> tupl
         change = first * signs(center + PROBE_REACH * (draw - center))
         shared, agreed = shared + counted(change != 0), agreed + counted(change)
         both += counted(change < 0)
+        if (both + (shared - agreed) / 2 >= ENOUGH_CHANGES)[shared > 0].all():
+            break
     # Cell means share no rows. They are still alike if they are entries of one variable, or have
     # rows in one observed variable, or differ from the same scale.
     alone = (shared - agreed) / 2

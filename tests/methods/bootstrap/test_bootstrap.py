@@ -15,7 +15,7 @@ import pymc_robust as pmr
 from pymc_robust.backends.pymc.evaluating.objective import PyMCObjective
 from pymc_robust.engine.draws.resamples import Widening
 from pymc_robust.methods.bootstrap import maxima
-from pymc_robust.numerics.maximise import Maximum, maximise
+from pymc_robust.numerics.maximise import Maximum, search
 from tests import exact
 from tests.exact import sd
 from tests.loss_models import QuantileRegression
@@ -200,23 +200,26 @@ def test_randhie_in_memory_that_does_not_grow_with_the_draws():
 
 
 def failing(monkeypatch, calls, outcome):
-    """Make some calls of the maximiser fail. Without a forecast, each draw calls it."""
+    """Make some searches fail. A task's 50 draws have one each, and then come any retries."""
     count = iter(range(10**6))
+
+    def failed(start):
+        yield start
+        return outcome(start)
+
     monkeypatch.setattr(maxima.Taylor, "of", lambda *_: None)
     monkeypatch.setattr(
-        maxima,
-        "maximise",
-        lambda *a, **k: outcome(a[1]) if next(count) in calls else maximise(*a, **k),
+        maxima, "search", lambda *a, **k: failed(a[0]) if next(count) in calls else search(*a, **k)
     )
 
 
 def test_a_failed_draw_is_retried_and_then_counted(monkeypatch):
-    failing(monkeypatch, {3, 10, 11}, lambda start: Maximum(start, 0, False))
+    failing(monkeypatch, {3, 10, 51}, lambda start: Maximum(start, 0, False))
     with pytest.warns(UserWarning, match="1 of 50 draws failed, even when retried"):
         result = boot(linear(Y), 50)
     assert (result.attrs["refits_retried"], result.attrs["refits_failed"]) == (2, 1)
     assert result.posterior.sizes["draw"] == 49
-    failing(monkeypatch, range(20), lambda start: Maximum(start, 0, False))
+    failing(monkeypatch, [*range(10), *range(50, 60)], lambda start: Maximum(start, 0, False))
     with pytest.raises(pmr.Refusal, match="10 of 50 draws failed"):
         boot(LINEAR, 50)
 

@@ -126,7 +126,7 @@ class PyMCObjective(BoundModel, Objective):
     @property
     def interprets_density(self) -> bool:
         """Whether `densities` needs no compiler. Then one row of weights may serve every point."""
-        return len(self.rows) <= MOST_INTERPRETED_TERMS and not self.graph.density.needs_compiler
+        return self.rows.work <= MOST_INTERPRETED_TERMS and not self.graph.density.needs_compiler
 
     def interpreted_density(self, theta: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The log posterior and its gradient at each θ. `weights` has one row, or one for each."""
@@ -134,8 +134,7 @@ class PyMCObjective(BoundModel, Objective):
         weights = np.broadcast_to(self.source.tempering * weights, (len(theta), len(self.rows)))
         values, gradients = np.empty(len(theta)), np.empty(theta.shape)
         for i in batches(len(theta), self.batch_size):
-            blocks = zip(self.rows.slices, self.term_shapes, strict=True)
-            parts = [weights[i, where].reshape(-1, *shape) for where, shape in blocks]
+            parts = unflatten(weights[i], self.term_shapes)
             state = program.stacked(2, 3).advance(self.bind(program), 2, self.split(theta[i]))
             values[i], *slopes = program.stacked(2, 3).finish(state, parts)
             flatten(slopes, values[i].shape, gradients[i])
@@ -302,7 +301,9 @@ class PyMCObjective(BoundModel, Objective):
         self, program: Program, shapes: list[tuple[int, ...]], theta: Floats, weights: Floats | None
     ) -> tuple[Floats, Floats]:
         parts = [*map(np.ones, shapes)] if weights is None else unflatten(weights, shapes)
-        outputs = for_points(program, theta).finish(self.state_at(program, theta), parts)
+        each = weights is not None and weights.ndim == 2
+        own = program.stacked(2, 3) if each else for_points(program, theta)
+        outputs = own.finish(own.advance(self.bind(program), 2, self.split(theta)), parts)
         count, lead = len(shapes), theta.shape[:-1]
         return flatten(outputs[:count], lead), flatten(outputs[count:], lead)
 

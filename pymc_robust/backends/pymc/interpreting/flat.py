@@ -10,21 +10,19 @@ import numpy as np
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.budgets import BATCH_CELLS, CACHED_CELLS
 
-# On large data this many points still share each pass over the predictors, up to `BATCH_CELLS`.
-# With many predictors, one point more does for each this many.
-LEAST_POINTS = 8
-
 
 def batch_size(widest: int, held: int = 0) -> int:
-    """How many points to stack, from the sizes of one point's largest array and the data's."""
-    sharing = max(LEAST_POINTS, held // widest // LEAST_POINTS)
-    return max(CACHED_CELLS // widest, min(BATCH_CELLS // widest, sharing), 1)
+    """How many points to stack, from the sizes of one point's largest array and the data's.
+
+    They stay in the cache, unless the data are far larger. Then more share each pass over those.
+    """
+    return max(min(max(CACHED_CELLS, held // 2), BATCH_CELLS) // widest, 1)
 
 
 def unflatten(flat: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
-    """Cut a vector into arrays of these shapes."""
-    ends = accumulate(map(prod, shapes))
-    return [flat[end - prod(s) : end].reshape(s) for s, end in zip(shapes, ends, strict=True)]
+    """Cut a vector, or each row of a matrix, into arrays of these shapes."""
+    ends = zip(shapes, accumulate(map(prod, shapes)), strict=True)
+    return [flat[..., end - prod(s) : end].reshape(flat.shape[:-1] + s) for s, end in ends]
 
 
 def flatten(arrays: Sequence[Any], lead: tuple[int, ...] = (), out: Any = None) -> Floats:

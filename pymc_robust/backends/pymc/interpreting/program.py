@@ -19,7 +19,7 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, FunctionGraph, Variable
 from pytensor.graph.basic import Constant
-from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
@@ -165,10 +165,16 @@ def evaluate(outputs: Sequence[Variable]) -> list[Any]:
 
 def inline(graph: FunctionGraph) -> None:
     """Inline every `OpFromGraph`, which PyTensor would otherwise compile on its first call."""
-    while nodes := [node for node in graph.toposort() if isinstance(node.op, OpFromGraph)]:
+    while nodes := [node for node in graph.toposort() if isinstance(_core(node), OpFromGraph)]:
         for node in nodes:
-            opened = node.op.fgraph.bind(node.inputs)
+            opened = _core(node).fgraph.bind(node.inputs)
             graph.replace_all(list(zip(node.outputs, opened, strict=True)), import_missing=True)
+
+
+def _core(node: Apply) -> Op:
+    """A node's operation, without any `Blockwise` that has no axes to loop over."""
+    op = node.op
+    return op.core_op if isinstance(op, Blockwise) and not op.batch_ndim(node) else op
 
 
 def _at_once(node: Apply, stacked: list[bool], single: Any) -> Any:
