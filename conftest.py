@@ -1,3 +1,6 @@
+import gc
+import os
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -8,6 +11,9 @@ import pymc_robust as pmr
 from tests.exact import linear_fit
 
 plt.switch_backend("agg")
+# The workers inherit this. Each has a core, so further BLAS threads would only compete.
+os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(100_000)  # Building and compiling graphs would set off many full collections.
 
 
 @pytest.fixture(scope="session")
