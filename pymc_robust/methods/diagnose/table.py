@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pymc_robust.engine import Route, Status, Statuses
+from pymc_robust.engine import Departure, Route, Status, Statuses
 from pymc_robust.model.parameters import Names, as_names
 from pymc_robust.model.quantities import (
     LARGE_VARIABLE,
@@ -37,13 +37,17 @@ def rows(route: Route, statuses: Statuses, var_names: Names, level: float) -> pd
     status, tests = statuses.at(taken)[keep], max(min(len(sd), regressors.shape[1]), 1)
     status[found.few & (status == Status.CORRECTED)] = Status.BORROWED
     known = np.isin(status, [Status.CORRECTED, Status.CONSERVATIVE])
+    flagged = found.flagged(tests, route.target.narrows, route.units.dof)
+    # Effects with their own noise do not follow a wider σ, though the sandwich has them do so.
+    moved = Departure(0 * sd, robust_sd / sd)
+    flagged &= (status != Status.ON_AVERAGE) | moved.too_narrow | moved.too_wide
     table = pd.DataFrame(
         {
             "sd": sd,
             "robust_sd": robust_sd,
             "ratio": robust_sd / sd,
             "coverage": np.where(known, found.coverage(level), np.nan),
-            "flagged": found.flagged(tests, route.target.narrows, route.units.dof),
+            "flagged": flagged,
             "dof": found.dof,
             "borrowed": status == Status.BORROWED,
             "status": status,
