@@ -54,8 +54,11 @@ class Adjusted:
         unmoved = cls.unmoved(problem.fit, problem.units, "unchecked")
         return replace(unmoved, estimate=estimate)
 
-    def judged(self, theta: Floats) -> Self:
-        """The statuses that another method's draws of θ earn beside the `estimate`."""
+    def judged(self, theta: Floats, believes_model: bool = False) -> Self:
+        """The statuses that another method's draws of θ earn beside the `estimate`.
+
+        Where it partly believes the model, a shortfall is expected, and chance does not excuse one.
+        """
         if self.estimate is None or len(theta) < FEWEST_DRAWS:
             return self
         quantities = Quantities.of(self.fit, inputs=False)
@@ -64,7 +67,8 @@ class Adjusted:
         target = _values(quantities, target + (theta.mean(axis=0) - target.mean(axis=0)))
         found = Departure.between(target, _values(quantities, theta))
         own = np.where(found.too_wide, Status.CONSERVATIVE, Status.CORRECTED).astype(object)
-        own[found.too_narrow & is_continuous(target)] = Status.uncorrected("missed")
+        found, why = (replace(found, error=0), "believed") if believes_model else (found, "missed")
+        own[found.too_narrow & is_continuous(target)] = Status.uncorrected(why)
         statuses = Statuses.of_quantities(quantities, own).limited(of_estimate(self.estimate))
         return replace(self, statuses=statuses)
 

@@ -65,7 +65,9 @@ class Correction:
 
     def earned(self, theta: Floats) -> Adjusted:
         """The reference, with the statuses of these `draws`."""
-        return self.reference if self._checked else self.reference.judged(theta)
+        if self._checked:
+            return self.reference
+        return self.reference.judged(theta, believes_model=self.job.concentration > 0)
 
     def draws(self, maxima: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
         """The draws, from the maxima and the prior's noise. Raises `NoStretch` if they fail."""

@@ -66,6 +66,7 @@ def sample_bootstrap(
     concentration : float
         How many units' worth of pseudo-observations from the fitted model to add, as a Dirichlet
         process does. 0 trusts only the data, and a large value leads back to the plain posterior.
+        An interval that it narrows by more than the check allows is marked uncorrected.
     design : Design, optional
         Which observations are independent, such as `Clustered(df.firm)`. By default, rows are.
     var_names : str or list of str, optional

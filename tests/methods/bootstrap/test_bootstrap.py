@@ -89,6 +89,15 @@ def test_concentration_leads_from_the_data_to_the_model():
     assert sd(boot(model, 60, prior=False, concentration=3000), "m") == near(60**-0.5, 60)
 
 
+def test_an_interval_that_concentration_narrows_by_a_fifth_is_not_called_corrected():
+    y = 3 * scipy.stats.zscore(Y[:60])
+    model = built(lambda: pm.Normal("y", pm.Flat("m"), 1, observed=y))
+    slight, strong = (boot(model, 1000, concentration=own) for own in (1, 15))
+    assert 0.75 < sd(strong, "m") / (3 / 60**0.5) < 0.87
+    assert slight["status"]["m"].item() == "corrected"
+    assert strong["status"]["m"].item() == "uncorrected: assumes that the model is right"
+
+
 def test_clusters_whatever_their_names():
     y = Y + RNG.normal(size=40)[GROUP] * (2 + x)
     result = boot(linear(y), design=pmr.Clustered(GROUP))
