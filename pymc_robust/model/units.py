@@ -36,8 +36,9 @@ def read_units(structure: Structure, design: Any) -> Units:
     units = (design or Independent()).units(objective.rows)
     if design is None and (effects := structure.effects):
         raise Refusal(
-            f"{quoted(p.name for p in effects)} looks like group effects: each entry has its own "
-            "rows. Pass `design=pmr.Clustered(labels)` with each row's group, or "
+            f"{quoted(p.name for p in effects)} look{'s' * (len(effects) == 1)} like group "
+            "effects: each entry has its own rows. Pass `design=pmr.Clustered(labels)` with each "
+            "row's group, or "
             "`design=pmr.Independent()` if rows of one group are independent given its effect."
         )
     if (count := units.groupings[0].copies.sum()) < MIN_UNITS:

@@ -34,7 +34,7 @@ def summary(
     ----------
     robust : DataTree
         The result of `adjust`, `average` or `pool`. That of a sampler, or a fit of a `curvature`
-        model, has no plain draws, so those columns are NaN.
+        model, has no plain draws or degrees of freedom, so those columns are NaN.
     var_names : str or list of str, optional
         The variables to show, in order. By default, all the parameters and Deterministics. As in
         ArviZ, names that start with `~` ask for every variable but those.
