@@ -213,9 +213,9 @@ def test_each_of_many_groups_reports_its_own_degrees_of_freedom():
 
 def test_no_effect_is_flagged_for_a_width_that_stays():
     """One wild group makes σ far wider, and σ sets how far the small groups shrink."""
-    rng, group = np.random.default_rng(0), np.append(np.arange(240) % 80, np.full(200, 80))
-    y = rng.normal(0, 2, 81)[group] + np.where(group == 80, 3, 1) * rng.normal(size=440)
-    model, fit, _ = mixed(y, np.ones((440, 1)), {"u": (group, 1)})
+    rng, group = np.random.default_rng(0), np.append(np.arange(320) % 80, np.full(100, 80))
+    y = rng.normal(0, 3, 81)[group] + np.where(group == 80, 4, 1) * rng.normal(size=420)
+    model, fit, _ = mixed(y, np.ones((420, 1)), {"u": (group, 1)})
     table = pmr.diagnose(fit, model=model, design=pmr.Clustered(group), var_names=["u", "variance"])
     flagged = table.summary.query("flagged")
     assert "variance" in flagged.index
