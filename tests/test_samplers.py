@@ -64,7 +64,7 @@ def test_a_fit_is_adjusted_and_used(sampler, tmp_path):
 def test_a_tempered_fit_with_missing_values():
     y = DATA.y.mask(DATA.index % 10 == 0)
     with pmr.temper(regression(y=y), 0.25):
-        fit = pm.sample(**QUIET)
+        fit = pm.sample(**QUIET | {"draws": 2000})  # The sd of a t's draws is noisy.
         robust = pmr.adjust(fit, design=pmr.Clustered(DATA.firm))
     ols = smf.ols("y ~ x", DATA[y.notna()]).fit(
         cov_type="cluster", cov_kwds={"groups": CODES[y.notna()]}
