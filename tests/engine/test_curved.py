@@ -223,3 +223,11 @@ def test_a_curved_target_keeps_the_priors_share(monkeypatch):
     fit = as_fit({"mean": np.random.default_rng(0).normal(0, (2 * ROWS) ** -0.5, 8000)})
     ratio = pmr.diagnose(fit, model=model).summary["ratio"]["mean"]
     assert ratio == pytest.approx(np.sqrt((1 + 3) / 2), rel=0.05)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("error", [-0.3, 0.1, 0.5])
+def test_the_last_stretch_mends_one_axis_alone(size, error):
+    errors = error * np.eye(size)[0]
+    found = np.eye(size) + last_stretch._stretch(np.eye(size), errors, np.ones(size))
+    np.testing.assert_allclose(found, np.diag(np.exp(-errors)), atol=0.005)

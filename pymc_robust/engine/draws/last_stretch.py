@@ -95,16 +95,18 @@ def _stretch(slopes: Floats, errors: Floats, weights: Floats) -> Floats:
     """The least departure from I that takes these errors out of the columns' log lengths."""
     size, slopes = len(slopes), normalised(slopes.T).T
 
-    def loss(flat: Floats) -> tuple[float, Floats]:
+    # The optimiser's first step has length 1, which in the map's own units could flatten an axis.
+    def loss(steps: Floats) -> tuple[float, Floats]:
+        flat = CLOSE * steps
         moved = slopes + flat.reshape(size, size) @ slopes
         squares = (moved**2).sum(axis=0)
         left = np.log(squares) / 2 + errors
-        gradient = (moved * (weights * left / squares)) @ slopes.T
-        return float(weights @ left**2 + RIDGE * flat @ flat) / 2, gradient.ravel() + RIDGE * flat
+        gradient = ((moved * (weights * left / squares)) @ slopes.T).ravel() + RIDGE * flat
+        return float(weights @ left**2 + RIDGE * flat @ flat) / 2, CLOSE * gradient
 
     options = {"maxiter": 30, "ftol": 1e-5}
     found = scipy.optimize.minimize(loss, np.zeros(size**2), (), "L-BFGS-B", True, options=options)
-    return found.x.reshape(size, size).T
+    return CLOSE * found.x.reshape(size, size).T
 
 
 def _shift(slopes: Floats, errors: Floats, weights: Floats) -> Floats:
