@@ -48,7 +48,7 @@ def as_steps(times: np.ndarray) -> Floats:
 
 
 def _distinct_numbers(times: pd.Series, gaps_matter: bool) -> np.ndarray:
-    if isinstance(times.dtype, pd.PeriodDtype) and times.dtype.freq.name == "D":
+    if times.dtype == pd.PeriodDtype("D"):
         times = times.dt.to_timestamp()
     if isinstance(times.dtype, pd.PeriodDtype) or times.dtype.kind == "m":
         return times.array.asi8

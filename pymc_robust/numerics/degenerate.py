@@ -91,4 +91,4 @@ def separation(scores: Floats, height: Callable[[Floats], float]) -> Floats:
     direction = directions @ (directions.T @ direction)
     direction /= np.linalg.norm(direction)
     here, far, farther = (height(distance * direction) for distance in DISTANCES)
-    return nothing if min(far - here, farther - far) < -MAX_FALL else directions
+    return nothing if far < here - MAX_FALL or farther < far - MAX_FALL else directions

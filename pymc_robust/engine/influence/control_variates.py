@@ -41,7 +41,8 @@ class Sample(NamedTuple):
         if not true_prior.all():
             prior = objective.totals(objective.prior_gradient, theta, true_prior.astype(float))[1]
         data += whole
-        found, kept = (theta, values, data, prior, whole), np.isfinite(values + data.sum(axis=1))
+        found = theta, values, data, prior, whole
+        kept = np.isfinite(values) & np.isfinite(data).all(axis=1)
         return cls(*(found if kept.all() else (x[kept] for x in found)))
 
 

@@ -74,7 +74,7 @@ class _Reader:
             return
         center = np.where(objective.discrete, theta[0], theta.mean(axis=0))
         scores = self._scores(center, terms)
-        used = scores.any(axis=0)
+        used = np.ptp(scores, axis=0) > 0  # An edge's score is the same in every row.
         free = ~(objective.constrained @ self.directions).astype(bool)
         parts = [used & (blocks == block) for block in np.unique(blocks[used])]
         for rank, own in enumerate(sorted(parts, key=lambda own: -(own & free).sum())):
