@@ -61,6 +61,7 @@ def test_a_fit_is_adjusted_and_used(sampler, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.slow
 def test_a_tempered_fit_with_missing_values():
     y = DATA.y.mask(DATA.index % 10 == 0)
     with pmr.temper(regression(y=y), 0.25):

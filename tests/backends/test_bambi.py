@@ -56,6 +56,7 @@ def test_a_right_negative_binomial_keeps_its_width():
 
 
 @pytest.mark.parametrize("scale", [1, 0.05, 300])
+@pytest.mark.slow
 def test_weights_are_sampling_weights_at_any_scale(scale):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=400), "w": rng.lognormal(size=400)})

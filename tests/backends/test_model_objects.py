@@ -57,6 +57,7 @@ def test_tempering_and_coarsening_scale_the_likelihood_of_a_copy(formula):
     np.testing.assert_allclose(np.array(found) / log_likelihood(model), [0.25, 0.5, 0.5])
 
 
+@pytest.mark.slow
 def test_a_curvature_model_has_the_sandwichs_spread_in_bambis_terms():
     model = bmb.Model("y ~ x", TABLE)
     fit = pmr.curvature(model, model.fit(**QUICK)).fit(**QUICK)
@@ -66,6 +67,7 @@ def test_a_curvature_model_has_the_sandwichs_spread_in_bambis_terms():
     assert pmr.summary(fit).loc["x", "status"] == "corrected"
 
 
+@pytest.mark.slow
 def test_outliers_are_downweighted():
     table = TABLE.assign(y=TABLE.x + RNG.normal(size=400) + 30 * (TABLE.index < 20))
     fit = pmr.downweight_outliers(bmb.Model("y ~ x", table)).fit(**QUICK)

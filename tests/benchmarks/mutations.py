@@ -212,7 +212,8 @@ def failure(mutation):
             shutil.copy(ROOT / name, folder)
         file = Path(folder, "pymc_robust", mutation.file)
         file.write_text(file.read_text().replace(mutation.old, mutation.new))
-        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "-k", mutation.test, *FOLDERS]
+        chosen = ["-m", "", "-k", mutation.test, *FOLDERS]
+        command = [sys.executable, "-m", "pytest", "-xq", "-n0", *chosen]
         output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
     return next((line for line in output.splitlines() if line.startswith("FAILED")), None)
 

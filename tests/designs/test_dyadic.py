@@ -84,6 +84,7 @@ def test_a_mean_of_node_effects_has_its_unbiased_variance():
     assert result["covariance"].item(0) == pytest.approx(4 * NODES[0].var(ddof=1) / 14, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_right_model_on_few_nodes_pays_about_the_t_factor():
     rng, (first, second), ratios = np.random.default_rng(1), np.triu_indices(8, 1), []
     for _ in range(40):

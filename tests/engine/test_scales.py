@@ -41,6 +41,7 @@ def robust():
 
 
 @pytest.mark.parametrize(("name", "least"), [("workers", 0.9), ("school districts", 0.9)])
+@pytest.mark.slow
 def test_a_scale_covers_in_a_real_population(name, least):
     """The jackknife covers about .8 there. Each share has an error of .02 or so."""
     found = sum(compared(name, np.random.default_rng([1, i])) for i in range(100)) / 100

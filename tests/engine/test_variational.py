@@ -25,6 +25,7 @@ def expected():
     return pmr.adjust(EXACT, model=MODEL)
 
 
+@pytest.mark.slow
 def test_real_advi_matches_the_adjusted_posterior(expected):
     with MODEL:
         fit = pm.fit(20_000, random_seed=1, progressbar=False).sample(1000, random_seed=1)

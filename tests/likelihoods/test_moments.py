@@ -65,6 +65,7 @@ def test_binary_data_give_the_binomial_likelihood():
     assert [density({"mu": p}) for p in (-0.1, 0.0, 1.0, 2.0)] == [-np.inf] * 4
 
 
+@pytest.mark.slow
 def test_nuts_matches_gmm_with_a_regressor_in_other_units():
     X, Z, y = instrumented(0)
     X = X * [1, 1000]

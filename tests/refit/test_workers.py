@@ -137,6 +137,7 @@ def test_bad_workers_are_refused(client):
         Workers(abs, 0)
 
 
+@pytest.mark.slow
 def test_a_model_with_a_loop_gives_the_same_draws_on_any_number_of_cores():
     given = {"model": FAMILIES["recursion"](), "random_seed": 1, "progressbar": False}
     alone, both = (pmr.sample_bootstrap(200, cores=cores, **given).posterior for cores in (1, 2))

@@ -205,6 +205,7 @@ def test_a_group_drawn_twice_is_two_groups(centred, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_multilevel_model_end_to_end():
     model = exact.multilevel_model(X, GROUPED, GROUP)
     with pytest.warns(UserWarning, match="Not corrected for 15 independent clusters: `u`"):
