@@ -15,7 +15,7 @@ class Case:
 
     `reported` maps a name to a function of the posterior, or to None for a variable of that name.
     `truth` has the true values of those that a coverage study uses, and of those whose true value
-    changes with the seed.
+    changes with the seed. `sampling` has any further arguments of `pm.sample`.
     """
 
     model: object
@@ -24,6 +24,7 @@ class Case:
     truth: dict = field(default_factory=dict)
     target_accept: float | None = 0.9
     likelihood: list | None = None
+    sampling: dict = field(default_factory=dict)
 
     def draws(self, posterior):
         """Each reported quantity, with one row a draw and one column an entry."""

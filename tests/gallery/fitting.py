@@ -18,7 +18,7 @@ def sample(case):
     """The fit, and the seconds that it took with its compile."""
     started = time.perf_counter()
     options = {"chains": CHAINS, "cores": 1, "random_seed": 1, "progressbar": False}
-    options |= {"compute_convergence_checks": False}
+    options |= {"compute_convergence_checks": False} | case.sampling
     options |= {"target_accept": case.target_accept} if case.target_accept else {}
     if isinstance(case.model, pm.Model):
         idata = pm.sample(DRAWS, model=case.model, **options)

@@ -65,7 +65,9 @@ def mixture(rng, wrong, form):
         means = pm.Normal("means", [55, 80, 100], [5, 5, 10], transform=ordered)
         shares, sd = pm.Dirichlet("shares", [2, 2, 0.5]), pm.LogNormal("sd", 1.8, 0.3, shape=3)
         pm.NormalMixture("y", shares, means, sd, observed=y)
-    return Case(model, named("means", "shares"), target_accept=0.95)
+    # A jittered chain can start, and stay, in the mode whose spare component is the middle one.
+    unjittered = {"compile_kwargs": {"jitter_rvs": set()}}
+    return Case(model, named("means", "shares"), target_accept=0.95, sampling=unjittered)
 
 
 @kind("zero-inflated counts", "overdispersed counts")
