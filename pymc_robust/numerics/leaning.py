@@ -54,11 +54,14 @@ class Leaning:
         moved = self.changes(theta @ self.contrasts) @ self.moves.T
         return np.add(moved, theta, out=moved)
 
-    def changes(self, plain: Floats) -> Floats:
-        """What each contrast gains, in turn. One that is lopsided enough keeps its shape."""
+    def changes(self, plain: Floats, lengths: Floats | None = None) -> Floats:
+        """What each contrast gains, in turn. One that is lopsided enough keeps its shape.
+
+        Their intervals get these `lengths`, or else keep their own.
+        """
         short, _, long = _sides(plain)
-        lengths, changes = short + long, np.zeros(plain.shape)
-        shorts = np.minimum(lengths / (1 + self.ratios), short)
+        lengths, changes = short + long if lengths is None else lengths, np.zeros(plain.shape)
+        shorts = lengths * np.minimum(1 / (1 + self.ratios), short / (short + long))
         follows = self.contrasts.T @ self.moves
         for i, (length, wanted) in enumerate(zip(lengths, shorts, strict=True)):
             short, median, long = _sides(values := plain[:, i] + changes @ follows[i])

@@ -12,6 +12,7 @@ from pymc_robust.numerics.draws import quantiles_of
 
 # Intervals are matched at 95%, and tails followed to 99%.
 MATCHED, FOLLOWED = 0.975, 0.99
+NORMAL_LENGTH = 2 * scipy.special.ndtri(MATCHED)  # A normal's 95% interval, in sds.
 # From this many degrees of freedom on, a t's 95% interval is within 0.2% of the normal's.
 NORMAL_DOF = 1000
 # Tails multiply a positive parameter's draw by at most this, and so its mean too. That binds only

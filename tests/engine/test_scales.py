@@ -67,6 +67,16 @@ def test_the_upper_side_is_longer_by_the_lean_and_the_median_stays(robust):
     assert abs(np.subtract(*medians)) < error / 10
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_lopsided_interval_has_its_stated_length_from_few_draws(seed):
+    model, fit = linear_fit(X, Y, draws=400, seed=seed)
+    found = pmr.adjust(fit, model=model)
+    lean, dof = (found["adjustment"][name].values[2] for name in ("lean", "dof"))
+    error = found["adjustment"]["covariance"].values[2, 2] ** 0.5
+    wanted = 2 * error * scipy.stats.t.ppf(0.975, dof) * (1 + lean**2 / (2 * lean + 1))
+    assert sides(found.posterior["sigma"]).sum() == pytest.approx(wanted, rel=0.01)
+
+
 def test_a_skewed_outcome_leaves_the_coefficients_of_a_mean_symmetric(robust):
     before, after = (fit.posterior["b"].mean(["chain", "draw"]) for fit in (FIT, robust))
     np.testing.assert_allclose(after, before, atol=1e-12)

@@ -13,6 +13,7 @@ from pymc_robust.numerics.arrays import Bools, Floats, Ints
 from pymc_robust.numerics.budgets import STANDARD_ERRORS
 from pymc_robust.numerics.draws import quantiles_of
 from pymc_robust.numerics.ranks import Ranks
+from pymc_robust.numerics.tails import NORMAL_LENGTH
 
 # Beyond Monte Carlo error, a median may miss its target by this many sds, and a width by this
 # factor. A 95% interval at the first limit covers 94%, and one at the second 91%.
@@ -51,7 +52,9 @@ class Departure:
         """From the `quantiles` of each, with no allowance for Monte Carlo error."""
         (low, middle, high), (lower, median, upper) = target, draws
         with np.errstate(all="ignore"):
-            return cls(3.92 * (median - middle) / (upper - lower), (upper - lower) / (high - low))
+            return cls(
+                NORMAL_LENGTH * (median - middle) / (upper - lower), (upper - lower) / (high - low)
+            )
 
     @classmethod
     def on_ranks(cls, target: Floats, draws: Floats, ranks: Ranks, columns: Ints) -> Self:

@@ -9,7 +9,7 @@ from pymc_robust.engine.target.estimate import Estimate
 from pymc_robust.model.support import inside_support
 from pymc_robust.numerics.arrays import Floats
 from pymc_robust.numerics.linalg import power, quadratic
-from pymc_robust.numerics.tails import normal_beyond, student_tails
+from pymc_robust.numerics.tails import NORMAL_LENGTH, normal_beyond, student_tails
 
 MOST_SHORTENED = 0.01  # Shortening more of the moves would narrow the intervals.
 
@@ -38,8 +38,10 @@ def _shifts(result: Estimate) -> Floats:
     tailed *= normal_beyond(tailed @ axes, stretched @ axes, MIN_DOF, sds)[:, None]
     sizes, moves = tailed - tailed.mean(axis=0) - z, frame.regression(theta)
     if leaning := result.leaning:
-        along = leaning.contrasts
-        changes = leaning.changes(theta @ along + sizes @ (moves.T @ along))
+        plain, follows = theta @ leaning.contrasts, moves.T @ leaning.contrasts
+        # A long side is often exponentiated, which would magnify the error of the draws' quantiles.
+        lengths = NORMAL_LENGTH * (plain + (stretched - z) @ follows).std(axis=0)
+        changes = leaning.changes(plain + sizes @ follows, lengths)
         sizes, moves = np.hstack([sizes, changes]), np.hstack([moves, leaning.moves])
     shifts = sizes @ moves.T
     shifts += result.shift
