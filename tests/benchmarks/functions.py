@@ -7,6 +7,7 @@ import bambi as bmb
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numba.core.compiler_lock import global_compiler_lock
 
 import pymc_robust as pmr
 from tests.benchmarks.speed import sample
@@ -28,7 +29,10 @@ class Stopped(BaseException):
 
 
 def stop(*_):
-    raise Stopped
+    """An exception inside a compile would corrupt LLVM's state, so the stop waits for it."""
+    if not global_compiler_lock.is_locked():
+        raise Stopped
+    signal.alarm(1)
 
 
 def build(rng, library, rows, size, count, pooled):
