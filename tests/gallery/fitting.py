@@ -17,11 +17,11 @@ def build(name, wrong, form, seed=0):
 def sample(case):
     """The fit, and the seconds that it took with its compile."""
     started = time.perf_counter()
-    options = {"chains": CHAINS, "cores": 1, "random_seed": 1, "progressbar": False}
+    options = {"draws": DRAWS, "chains": CHAINS, "cores": 1, "random_seed": 1, "progressbar": False}
     options |= {"compute_convergence_checks": False} | case.sampling
     options |= {"target_accept": case.target_accept} if case.target_accept else {}
     if isinstance(case.model, pm.Model):
-        idata = pm.sample(DRAWS, model=case.model, **options)
+        idata = pm.sample(model=case.model, **options)
     else:
-        idata = case.model.fit(DRAWS, **options)
+        idata = case.model.fit(**options)
     return idata, time.perf_counter() - started

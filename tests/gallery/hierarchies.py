@@ -1,5 +1,7 @@
 """Multilevel models, each centred and non-centred."""
 
+from dataclasses import replace
+
 import bambi as bmb
 import numpy as np
 import pandas as pd
@@ -35,7 +37,8 @@ def _bambi_default(rng, wrong, form, groups, size):
 
 @kind("Bambi, 8 groups", "a missing random slope", FORMS)
 def bambi_few(rng, wrong, form):
-    return _bambi_default(rng, wrong, form, 8, 60)
+    # The intercept mixes slowly and has heavy tails, so its interval needs more draws.
+    return replace(_bambi_default(rng, wrong, form, 8, 60), sampling={"draws": 4000})
 
 
 @kind("Bambi, 30 groups", "a missing random slope", FORMS)
